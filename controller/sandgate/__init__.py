@@ -1,0 +1,1 @@
+"""Sandgate: the gate between programs that write changes and production."""

@@ -1,0 +1,27 @@
+"""How commands print: one JSON document, or text in which nothing can steer the terminal."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+from sandgate.text import visible
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+def print_json(document: Any) -> None:
+    click.echo(json.dumps(document, indent=2, allow_nan=False))
+
+
+def say(text: str = "", *, err: bool = False, **style: Any) -> None:
+    """Print a line. `style` takes `click.style`'s arguments."""
+    click.echo(click.style(visible(text), **style) if style else visible(text), err=err)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [[" ".join(visible(str(cell)).split()) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        say("  ".join(map(str.ljust, line, widths)).rstrip(), bold=number == 0)

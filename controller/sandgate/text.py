@@ -1,0 +1,22 @@
+"""Makes untrusted text safe to show."""
+
+import re
+import unicodedata
+
+_SUSPECT = re.compile(r"[^\t\n\x20-\x7e]")
+# Unicode calls these letters or marks, yet they draw nothing.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef]"
+)
+
+
+def visible(text: str) -> str:
+    """Spell out control, invisible and direction-changing characters, as in `<U+202E>`."""
+    return _SUSPECT.sub(_spelled, text)
+
+
+def _spelled(match: re.Match[str]) -> str:
+    character = match[0]
+    hidden = unicodedata.category(character)[0] in "CZ" or _BLANK.match(character)
+    return f"<U+{ord(character):04X}>" if hidden else character

@@ -1,0 +1,22 @@
+"""The stored form of a trace: zlib over JSON Lines, one event a line.
+
+A call is `{"call": NAME, "args": [...], "kwargs": {...}?, "reply": VALUE, "us": MICROSECONDS}`, with
+`"error": [TYPE, MESSAGE]` in place of `reply` if the agent raised, `"failed": STATUS` if it never
+answered, and `"applied": VALUE` if the shield changed the reply. A model call that the agent made
+stands before its call: `{"chat": REQUEST, "reply": TEXT}`. A trace that reached its size limit ends
+with `{"truncated": true}`. Values are tagged as `guest/codec.py` describes; plain JSON is itself.
+"""
+
+import json
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+def pack(events: Iterable[Mapping[str, Any]]) -> bytes:
+    return zlib.compress("".join(json.dumps(event) + "\n" for event in events).encode())
+
+
+def unpack(trace: bytes) -> list[dict[str, Any]]:
+    lines = zlib.decompress(trace).splitlines() if trace else []
+    return [json.loads(line) for line in lines]

@@ -1,0 +1,121 @@
+"""What the executor takes and gives back. Workers receive the same types as JSON."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from sandgate_sandbox.policy import Policy
+
+Split = Literal["train", "validation", "heldout"]
+Status = Literal[
+    "ok",  # judged to the end; `success` says how it went
+    "error",  # the candidate raised, exited or crashed, or the judge did on its replies
+    "bad_reply",  # a reply was malformed, too large, too deep, or a non-finite action
+    "cpu_limit",
+    "wall_limit",
+    "memory_limit",
+    "output_limit",
+]
+
+
+def digest_of(value: Any) -> str:
+    """The SHA-256 of JSON data in one canonical spelling."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Files by relative POSIX path."""
+
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of({p: hashlib.sha256(data).hexdigest() for p, data in self.files.items()})
+
+
+@dataclass(frozen=True)
+class Agent:
+    """The untrusted side: one version's files and its `agent` table.
+
+    Of `config`, the guest reads `params`, `prompts`, `artifacts` (name to path in `bundle`),
+    `critic_rules` and `recovery_rules`. Agents with equal digests share a container.
+    """
+
+    bundle: Bundle = Bundle()
+    entry: str = ""
+    config: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of([self.bundle.digest, self.entry, self.config])
+
+
+@dataclass(frozen=True)
+class Judge:
+    """The trusted side. `guest/judges.py` says what each kind reads from `options` and instances.
+
+    `safety` holds the shield's `low`, `high` and `max_delta`; `trace` holds `max_bytes`; `model`
+    holds the broker's `url`, `name`, `key_env`, `max_calls` and `max_tokens` (per instance).
+    """
+
+    kind: Literal["cases", "humaneval", "gymnasium", "python", "replay", "script", "call"]
+    bundle: Bundle = Bundle()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    safety: Mapping[str, Any] = field(default_factory=dict)
+    trace: Mapping[str, Any] = field(default_factory=dict)
+    model: Mapping[str, Any] | None = None
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(
+            [self.kind, self.bundle.digest, self.options, self.safety, self.trace, self.model]
+        )
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One agent before one judge under one policy."""
+
+    policy: Policy
+    judge: Judge
+    agent: Agent
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    """One case or episode. Only the judge sees `data`, which is plain JSON."""
+
+    key: str
+    task: str = "default"
+    split: Split = "validation"
+    data: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """How one instance went. `success` is false unless `status` is "ok"."""
+
+    key: str
+    status: Status
+    success: bool
+    detail: str = ""  # why it failed; may hold the candidate's text
+    metrics: Mapping[str, float] = field(default_factory=dict)  # finite, from the judge
+    extra: Mapping[str, Any] = field(default_factory=dict)  # the judge's other findings
+    calls: int = 0
+    interventions: int = 0
+    latency_p95_ms: float = 0.0  # over this instance's calls, on the judge's clock
+    cpu_seconds: float = 0.0
+    wall_seconds: float = 0.0
+    peak_memory_bytes: int = 0
+    exit_code: int | None = None
+    stdout: bytes = b""
+    stderr: bytes = b""
+    trace: bytes = b""  # see `sandgate_sandbox.traces`
+    image: str = ""  # by id
+    runtime: str = ""
+    worker: str = ""
