@@ -1,0 +1,1 @@
+"""The one transactional store, and the files published from it."""
