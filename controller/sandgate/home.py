@@ -1,0 +1,31 @@
+"""The data folder, and the files in it that local commands read. Imports nothing heavy."""
+
+import hashlib
+import os
+from pathlib import Path
+
+SOCKET_PATH_BYTES = 103  # the shortest limit among the systems that Docker runs on
+
+
+def home() -> Path:
+    """`SANDGATE_HOME`, else `sandgate` in the user's data folder. It may not exist yet."""
+    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    return Path(os.environ.get("SANDGATE_HOME") or f"{data}/sandgate").expanduser().absolute()
+
+
+def address_file(folder: Path | None = None) -> Path:
+    """Holds the controller's URL. `serve` writes it once it listens."""
+    return (folder or home()) / "address"
+
+
+def token_file(role: str, folder: Path | None = None) -> Path:
+    """Holds the token made for this role at first start."""
+    return (folder or home()) / "tokens" / role
+
+
+def redis_socket(folder: Path | None = None) -> Path:
+    """Where the private Redis of this data folder listens."""
+    socket = (folder or home()).resolve() / "run" / "redis.sock"
+    if len(bytes(socket)) <= SOCKET_PATH_BYTES:
+        return socket
+    return Path(f"/tmp/sandgate-{hashlib.sha256(bytes(socket)).hexdigest()[:16]}/redis.sock")

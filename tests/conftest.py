@@ -1,0 +1,82 @@
+"""Fixtures for every test. Docker and Redis are real; `make test` provides both."""
+
+import subprocess
+import tempfile
+import time
+
+import pytest
+import redis
+from hypothesis import HealthCheck, settings
+
+from sandgate_sandbox import engine
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_home(tmp_path_factory):
+    """Keeps tests away from the data folder and the Redis of whoever runs them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SANDGATE_HOME", str(tmp_path_factory.mktemp("home")))
+        for name in ("REDIS_URL", "URL", "TOKEN", "POLICIES", "HOST", "PORT"):
+            patch.delenv(f"SANDGATE_{name}", raising=False)
+        yield
+
+
+@pytest.fixture
+def redis_url():
+    """An empty Redis of this test's own."""
+    with tempfile.TemporaryDirectory() as folder:  # `tmp_path` can be too long for a socket
+        options = ["--port", "0", "--unixsocket", f"{folder}/redis.sock", "--save", ""]
+        server = subprocess.Popen(["redis-server", *options], cwd=folder, stdout=subprocess.DEVNULL)
+        url = f"unix://{folder}/redis.sock"
+        try:
+            with redis.Redis.from_url(url) as client:
+                while not _answers(client):
+                    assert server.poll() is None, "redis-server ended at start"
+                    time.sleep(0.01)
+            yield url
+        finally:
+            server.kill()
+            server.wait()
+
+
+def _answers(client):
+    try:
+        return client.ping()
+    except redis.ConnectionError:
+        return False
+
+
+@pytest.fixture(scope="session")
+def lanes():
+    from sandgate_sandbox.local import local_lanes
+
+    with local_lanes(2) as lanes:
+        yield lanes
+
+
+@pytest.fixture(scope="session")
+def numeric_image():
+    return "sandgate/numeric"
+
+
+@pytest.fixture(scope="session")
+def pytest_image():
+    return "sandgate/pytest"
+
+
+@pytest.fixture(scope="session")
+def gvisor():
+    with engine.connect() as docker:
+        assert "runsc" in docker.info()["Runtimes"], (
+            "the engine has no gVisor; see `sandgate doctor`"
+        )
