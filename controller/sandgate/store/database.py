@@ -10,7 +10,7 @@ import logging
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
@@ -48,6 +48,12 @@ def timestamp(moment: datetime) -> str:
 
 def now() -> str:
     return timestamp(datetime.now(UTC))
+
+
+def matching(filters: Mapping[str, object]) -> tuple[str, list[object]]:
+    """A WHERE clause and its values from `{"column = ?": value}`, leaving out each None."""
+    given = {test: value for test, value in filters.items() if value is not None}
+    return " AND ".join(given) or "1", list(given.values())
 
 
 class _Thread(threading.local):

@@ -1,0 +1,162 @@
+"""The choice log: what was seen, what could have been done, what was chosen and why."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from sandgate.store import formats
+from sandgate.store.database import matching, now
+from sandgate_sandbox.errors import BadInput
+
+MAX_POSTED_STREAMS = 1000
+
+
+class Choice(BaseModel):
+    format: int = formats.FORMAT
+    seq: int
+    timestamp_utc: str
+    source_agent: str
+    posted: bool  # by a token's holder, so a claim of theirs and not Sandgate's own account
+    choice_type: str
+    project: str | None
+    candidate_id: str | None
+    cycle_id: str | None
+    perception_summary: str
+    options_considered: list[Any]
+    chosen_option: Any
+    rationale: str
+    outcome: Any
+    outcome_of: int | None  # the `seq` of the earlier choice that this record follows up
+    llm_model: str | None
+
+
+def record(
+    tx: sqlite3.Connection,
+    *,
+    source_agent: str,
+    choice_type: str,
+    perception_summary: str = "",
+    options_considered: Sequence[Any] = (),
+    chosen_option: Any = None,
+    rationale: str = "",
+    outcome: Any = None,
+    outcome_of: int | None = None,
+    llm_model: str | None = None,
+    project: str | None = None,
+    candidate_id: str | None = None,
+    cycle_id: str | None = None,
+    for_generators: bool = False,
+    posted: bool = False,
+) -> Choice:
+    """Append a choice. Sandgate's own sources are named `sandgate.<part>`, which no token can be.
+
+    Set `for_generators` only if no field holds a validation figure or anything of held-out.
+    """
+    audience = "*" if for_generators else source_agent if posted else ""
+    stream = _stream(tx, (source_agent, choice_type, project or "", audience), posted)
+    choice = Choice(
+        seq=tx.execute("SELECT coalesce(max(seq), 0) + 1 FROM choices").fetchone()[0],
+        timestamp_utc=now(),
+        source_agent=source_agent,
+        posted=posted,
+        choice_type=choice_type,
+        project=project,
+        candidate_id=candidate_id,
+        cycle_id=cycle_id,
+        perception_summary=perception_summary,
+        options_considered=list(options_considered),
+        chosen_option=chosen_option,
+        rationale=rationale,
+        outcome=outcome,
+        outcome_of=outcome_of,
+        llm_model=llm_model,
+    )
+    tx.execute(
+        "INSERT INTO choices VALUES (?, ?, ?, ?, ?)",
+        (choice.seq, stream, candidate_id, cycle_id, formats.to_line(vars(choice))),
+    )
+    return choice
+
+
+def record_outcome(
+    tx: sqlite3.Connection, of: Choice, outcome: Any, *, rationale: str = "", **how: Any
+) -> Choice:
+    """Say how an earlier choice turned out. `how` takes `record`'s other arguments."""
+    inherited = of.model_dump(include={"source_agent", "project", "candidate_id", "cycle_id"})
+    return record(
+        tx,
+        choice_type="outcome",
+        outcome=outcome,
+        outcome_of=of.seq,
+        rationale=rationale,
+        **(inherited | how),
+    )
+
+
+def get(tx: sqlite3.Connection, seq: int) -> Choice | None:
+    row = tx.execute("SELECT line FROM choices WHERE seq = ?", (seq,)).fetchone()
+    return Choice(**json.loads(row[0])) if row else None
+
+
+def page(
+    tx: sqlite3.Connection,
+    *,
+    source_agent: str | None = None,
+    choice_type: str | None = None,
+    project: str | None = None,
+    candidate_id: str | None = None,
+    cycle_id: str | None = None,
+    generator: str | None = None,
+    before: int | None = None,
+    limit: int = 50,
+) -> list[Choice]:
+    """Newest first. For the next page, pass the last choice's `seq` as `before`.
+
+    With `generator`, only what that generator posted and what was recorded `for_generators`.
+    """
+    streams, stream_values = matching(
+        {
+            "source_agent = ?": source_agent,
+            "choice_type = ?": choice_type,
+            "project = ?": project,
+            "audience IN ('*', ?)": generator,
+        }
+    )
+    where, values = matching(
+        {"candidate_id = ?": candidate_id, "cycle_id = ?": cycle_id, "seq < ?": before}
+    )
+    if stream_values:
+        where += f" AND stream IN (SELECT id FROM choice_streams WHERE {streams})"
+    narrowest = {"candidate": candidate_id, "cycle": cycle_id, "stream": stream_values or None}
+    index = next((name for name, value in narrowest.items() if value is not None), None)
+    source = f"choices INDEXED BY choices_by_{index}" if index else "choices"
+    rows = tx.execute(
+        "SELECT line FROM choices WHERE seq IN"
+        f" (SELECT seq FROM {source} WHERE {where} ORDER BY seq DESC LIMIT ?) ORDER BY seq DESC",
+        (*values, *stream_values, limit),
+    )
+    return [Choice(**json.loads(line)) for (line,) in rows]
+
+
+def _stream(tx: sqlite3.Connection, key: tuple[str, str, str, str], posted: bool) -> int:
+    row = tx.execute(
+        "SELECT id FROM choice_streams"
+        " WHERE (source_agent, choice_type, project, audience) = (?, ?, ?, ?)",
+        key,
+    ).fetchone()
+    if row:
+        return int(row[0])
+    (used,) = tx.execute(
+        "SELECT count(*) FROM choice_streams WHERE source_agent = ?", key[:1]
+    ).fetchone()
+    if posted and used >= MAX_POSTED_STREAMS:
+        raise BadInput(
+            f"{key[0]} has used {used} pairs of choice_type and project, which is the limit. "
+            "Use one of those, and put what varies in the other fields."
+        )
+    return int(
+        tx.execute("INSERT INTO choice_streams VALUES (NULL, ?, ?, ?, ?)", key).lastrowid or 0
+    )

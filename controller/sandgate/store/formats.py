@@ -1,0 +1,83 @@
+"""The published files: their names, their format and how a ledger line is signed.
+
+The publisher writes by these rules and `sandgate verify` reads by them.
+"""
+
+import codecs
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+FORMAT = 1
+LEDGER = "ledger.jsonl"
+CHOICES = "godel_choices.jsonl"
+PUBLIC_KEY = "ledger.pub"
+PRIVATE_KEY = "ledger.key"
+FIRST_PREV = "0" * 64
+ACTIVATING = ("promote", "rollback")
+
+_SIGNED = re.compile(rb'(.*),"signature":"([0-9a-f]{128})"}', re.DOTALL)
+
+
+def active_path(home: Path, project: str) -> Path:
+    return home / "projects" / project / "ACTIVE"
+
+
+def version_path(home: Path, project: str, version_id: str) -> Path:
+    return home / "projects" / project / "versions" / f"{version_id}.json"
+
+
+def to_line(record: Mapping[str, Any]) -> str:
+    """One line of ASCII, so no text in it can break the line or steer a terminal."""
+    return json.dumps(record, separators=(",", ":"), allow_nan=False)
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def signed_line(key: Ed25519PrivateKey, entry: Mapping[str, Any]) -> str:
+    """The signature covers the line's own bytes without its last member, `signature`."""
+    body = to_line(entry)
+    return f'{body[:-1]},"signature":"{key.sign(body.encode()).hex()}"}}'
+
+
+def is_signed(key: Ed25519PublicKey, line: bytes) -> bool:
+    if not (match := _SIGNED.fullmatch(line)):
+        return False
+    try:
+        key.verify(bytes.fromhex(match[2].decode()), match[1] + b"}")
+    except InvalidSignature:
+        return False
+    return True
+
+
+def active_document(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """What `ACTIVE` holds after this promote or rollback entry."""
+    return {
+        "format": FORMAT,
+        "project": entry["project"],
+        "version_id": entry["details"]["version_id"],
+        "since": entry["time"],
+        "seq": entry["seq"],
+    }
+
+
+def parsed(data: bytes) -> dict[str, Any]:
+    """The JSON object in a published file or line; empty if it is damaged."""
+    try:
+        value = json.loads(data.decode("utf-8-sig"))
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def bare(line: bytes) -> bytes:
+    """A line without what copying between systems adds: a BOM, and either kind of line end."""
+    return line.removeprefix(codecs.BOM_UTF8).strip()

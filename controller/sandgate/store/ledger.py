@@ -1,0 +1,169 @@
+"""The ledger: each entry is signed, and holds the hash of the line before it.
+
+Three events have details that `sandgate verify` relies on:
+
+- `register` (written by `register`): `version_id` and `document_sha256`.
+- `promote` and `rollback`: `version_id`, the registered version that becomes active.
+  A project's base version is registered and promoted like any other.
+
+Any other event (`reject`, `project_add`, `token_create`, ...) may have any JSON details.
+"""
+
+import json
+import re
+import sqlite3
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import BaseModel
+
+from sandgate.store import files, formats
+from sandgate.store.database import faults, matching, now
+from sandgate_sandbox.errors import BadInput, PlatformFault
+
+_FILE_NAME = re.compile(r"[^./\0][^/\0]*")
+
+
+class Entry(BaseModel):
+    format: int
+    seq: int
+    time: str
+    event: str
+    project: str | None
+    actor: str
+    details: dict[str, Any]
+    prev: str
+    signature: str
+
+
+class Signer:
+    """The data folder's Ed25519 key, made on first use."""
+
+    def __init__(self, home: Path) -> None:
+        private, public = home / formats.PRIVATE_KEY, home / formats.PUBLIC_KEY
+        pem = serialization.Encoding.PEM
+        with faults(private), files.locked(home):
+            if not private.exists():
+                # A new key would make every earlier entry look forged.
+                if public.exists() or (home / formats.LEDGER).exists():
+                    raise PlatformFault(f"{private} is missing; copy it back from a backup")
+                fresh = Ed25519PrivateKey.generate().private_bytes(
+                    pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+                )
+                files.write_whole(private, fresh, mode=0o600)
+            try:
+                key = serialization.load_pem_private_key(private.read_bytes(), None)
+            except (ValueError, TypeError):
+                key = None
+            if not isinstance(key, Ed25519PrivateKey):
+                raise PlatformFault(f"{private} is damaged; copy it back from a backup")
+            self.key = key
+            self.public_pem = key.public_key().public_bytes(
+                pem, serialization.PublicFormat.SubjectPublicKeyInfo
+            )
+            if not public.exists():
+                files.write_whole(public, self.public_pem)
+
+
+def append(
+    tx: sqlite3.Connection,
+    signer: Signer,
+    event: str,
+    project: str | None,
+    actor: str,
+    details: Mapping[str, Any],
+) -> Entry:
+    active = details["version_id"] if event in formats.ACTIVATING else None
+    if active is not None and version_document(tx, project or "", active) is None:
+        raise BadInput(f"version {active} of {project} is not registered")
+    last = tx.execute("SELECT seq, time, line FROM ledger ORDER BY seq DESC LIMIT 1").fetchone()
+    seq = last["seq"] + 1 if last else 1
+    # A clock set back must not reorder what was active when.
+    time = max(now(), last["time"]) if last else now()
+    line = formats.signed_line(
+        signer.key,
+        {
+            "format": formats.FORMAT,
+            "seq": seq,
+            "time": time,
+            "event": event,
+            "project": project,
+            "actor": actor,
+            "details": dict(details),
+            "prev": formats.sha256(last["line"].encode()) if last else formats.FIRST_PREV,
+        },
+    )
+    tx.execute(
+        "INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?)", (seq, time, event, project, active, line)
+    )
+    return _entry(line)
+
+
+def register(
+    tx: sqlite3.Connection,
+    signer: Signer,
+    project: str,
+    actor: str,
+    version_id: str,
+    document: Mapping[str, Any],
+    details: Mapping[str, Any] | None = None,
+) -> Entry:
+    """Fix a version for good. `document`, any JSON object, becomes `versions/<id>.json`."""
+    for name in (project, version_id):
+        if not _FILE_NAME.fullmatch(name):
+            raise BadInput(f"{name!r} cannot name a file")
+    whole = {"format": formats.FORMAT, "id": version_id, "project": project, **document}
+    text = json.dumps(whole, indent=2, allow_nan=False) + "\n"
+    pinned = {"version_id": version_id, "document_sha256": formats.sha256(text.encode())}
+    entry = append(tx, signer, "register", project, actor, {**(details or {}), **pinned})
+    tx.execute(
+        "INSERT INTO version_documents VALUES (?, ?, ?, ?)", (entry.seq, project, version_id, text)
+    )
+    return entry
+
+
+def version_document(tx: sqlite3.Connection, project: str, version_id: str) -> str | None:
+    row = tx.execute(
+        "SELECT document FROM version_documents WHERE project = ? AND id = ?", (project, version_id)
+    ).fetchone()
+    return row[0] if row else None
+
+
+def page(
+    tx: sqlite3.Connection,
+    *,
+    project: str | None = None,
+    event: str | None = None,
+    before: int | None = None,
+    limit: int = 50,
+) -> list[Entry]:
+    """Newest first. For the next page, pass the last entry's `seq` as `before`."""
+    where, values = matching({"project = ?": project, "event = ?": event, "seq < ?": before})
+    rows = tx.execute(
+        f"SELECT line FROM ledger WHERE {where} ORDER BY seq DESC LIMIT ?", (*values, limit)
+    )
+    return [_entry(line) for (line,) in rows]
+
+
+def active_at(tx: sqlite3.Connection, project: str, time: str | None = None) -> Entry | None:
+    """The promote or rollback in force at `time` (a `database.timestamp`), or now."""
+    row = tx.execute(
+        "SELECT line FROM ledger INDEXED BY ledger_activations WHERE active IS NOT NULL"
+        " AND project = ? AND time <= ? ORDER BY time DESC, seq DESC LIMIT 1",
+        (project, time or "~"),
+    ).fetchone()
+    return _entry(row[0]) if row else None
+
+
+def head(tx: sqlite3.Connection) -> str | None:
+    """`SEQ:HASH` of the newest entry, as `sandgate verify --head` takes it."""
+    row = tx.execute("SELECT seq, line FROM ledger ORDER BY seq DESC LIMIT 1").fetchone()
+    return f"{row[0]}:{formats.sha256(row[1].encode())}" if row else None
+
+
+def _entry(line: str) -> Entry:
+    # Pydantic's own parser refuses the lone surrogates that a candidate's text can hold.
+    return Entry(**json.loads(line))

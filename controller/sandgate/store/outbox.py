@@ -1,0 +1,111 @@
+"""Notifications that wait to be sent. They commit with the change that they announce."""
+
+import json
+import sqlite3
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sandgate.store import formats
+from sandgate.store.database import now
+
+Event = Literal["needs_approval", "promotion", "rollback", "queue_stalled"]
+
+
+@dataclass(frozen=True)
+class Delivery:
+    id: int
+    target: str
+    settings: str
+    message: dict[str, Any]
+    attempts: int
+    due: float
+
+
+def add(
+    tx: sqlite3.Connection,
+    event: Event | Literal["test"],
+    project: str | None,
+    text: str,
+    details: Mapping[str, Any] | None = None,
+    *,
+    only: str | None = None,
+) -> None:
+    """Queue a message for each target that wants it, or for the target named `only`.
+
+    `text` is plain, and its first line is the subject. A `candidate_id` in `details` adds a link.
+    """
+    message = {
+        "format": formats.FORMAT,
+        "id": uuid.uuid4().hex,
+        "time": now(),
+        "event": event,
+        "project": project,
+        "text": text,
+        "details": dict(details or {}),
+    }
+    for name, stored in tx.execute("SELECT name, settings FROM notify_targets").fetchall():
+        settings = json.loads(stored)
+        wanted = event in settings["events"] and (
+            project is None or settings["project"] in (None, project)
+        )
+        if name == only or (wanted and only is None):
+            tx.execute(
+                "INSERT INTO outbox (target, message, due) VALUES (?, ?, ?)",
+                (name, formats.to_line(message), time.time()),
+            )
+
+
+def next_deliveries(tx: sqlite3.Connection) -> list[Delivery]:
+    """For each target, the message that is due first."""
+    rows = tx.execute(
+        "SELECT o.id, name, settings, message, attempts, due FROM notify_targets JOIN outbox o"
+        " ON o.id = (SELECT id FROM outbox WHERE target = name ORDER BY due LIMIT 1)"
+    )
+    return [Delivery(r[0], r[1], r[2], json.loads(r[3]), r[4], r[5]) for r in rows]
+
+
+def delivered(tx: sqlite3.Connection, delivery: Delivery) -> None:
+    tx.execute("DELETE FROM outbox WHERE id = ?", (delivery.id,))
+    tx.execute(
+        "UPDATE notify_targets SET last_delivered_at = ?, last_error = NULL WHERE name = ?",
+        (now(), delivery.target),
+    )
+
+
+def failed(tx: sqlite3.Connection, delivery: Delivery, error: str, retry_in: float | None) -> None:
+    """Try again in `retry_in` seconds, or give up if it is None."""
+    if retry_in is None:
+        tx.execute("DELETE FROM outbox WHERE id = ?", (delivery.id,))
+    else:
+        tx.execute(
+            "UPDATE outbox SET attempts = attempts + 1, due = ? WHERE id = ?",
+            (time.time() + retry_in, delivery.id),
+        )
+    tx.execute(
+        "UPDATE notify_targets SET last_error = ?, given_up = given_up + ? WHERE name = ?",
+        (error, retry_in is None, delivery.target),
+    )
+
+
+def set_target(tx: sqlite3.Connection, name: str, settings: Mapping[str, Any]) -> None:
+    """Add or replace a target. What waited for it is tried at once with the new settings."""
+    tx.execute(
+        "INSERT INTO notify_targets (name, settings) VALUES (?, ?)"
+        " ON CONFLICT DO UPDATE SET settings = excluded.settings, last_error = NULL",
+        (name, json.dumps(settings)),
+    )
+    tx.execute("UPDATE outbox SET due = ? WHERE target = ?", (time.time(), name))
+
+
+def remove_target(tx: sqlite3.Connection, name: str) -> None:
+    tx.execute("DELETE FROM notify_targets WHERE name = ?", (name,))
+
+
+def targets(tx: sqlite3.Connection) -> list[sqlite3.Row]:
+    return tx.execute(
+        "SELECT *, (SELECT count(*) FROM outbox WHERE target = name) AS waiting"
+        " FROM notify_targets ORDER BY name"
+    ).fetchall()

@@ -1,0 +1,180 @@
+"""Publishes the store as files, and catches up after a crash.
+
+Order: version files, then the ledger that names them, then `ACTIVE`, then `published.json`,
+which says how far all that is safely on disk. So a crash can only leave files that are at or past
+that mark, and those are completed silently. Anything else was done by someone, and is not hidden:
+
+- A whole line of a log, or a version file, is never rewritten. `sandgate verify` names it.
+- A log that lost its end, or an `ACTIVE` that is wrong, is put right, but only after a signed
+  `republish` entry in the ledger says what was found.
+"""
+
+import json
+import logging
+import mmap
+import os
+import sqlite3
+from pathlib import Path
+
+from sandgate.store import files, formats, ledger
+from sandgate.store.database import Database, faults
+
+MARKS = "published.json"
+_LOGS = {"ledger": formats.LEDGER, "choices": formats.CHOICES}
+
+log = logging.getLogger(__name__)
+
+
+class Publisher:
+    def __init__(self, db: Database, home: Path) -> None:
+        self._db = db
+        self._home = home
+        self._signer = ledger.Signer(home)
+        self._seen: dict[str, int] | None = None
+        self._reported: set[tuple[str, str]] = set()
+
+    def catch_up(self) -> None:
+        """Publish all that is committed. Thread-safe; never call it inside a write."""
+        with self._db.read() as tx:
+            if _newest(tx) == self._seen:
+                return
+        with faults(self._home, OSError), files.locked(self._home):
+            marks = read_marks(self._home)
+            with self._db.read() as tx:
+                projects = _projects(tx) if self._seen is None else _moved(tx, marks["ledger"])
+                for project in projects:
+                    self._inspect_active(tx, project, marks["ledger"])
+                ends = {table: self._find_end(tx, table, marks[table]) for table in _LOGS}
+            with self._db.read() as tx:
+                self._write_versions(tx, min(marks["ledger"], ends["ledger"][0]))
+                for table, (seq, size) in ends.items():
+                    self._extend(tx, table, seq, size)
+                for project in {*projects, *_moved(tx, marks["ledger"])}:
+                    self._write_active(tx, project)
+                newest = _newest(tx)
+            text = formats.to_line({"format": formats.FORMAT, **newest})
+            files.write_whole(self._home / MARKS, text.encode(), durable=False)
+            self._seen = newest
+            self._reported.clear()
+
+    def _find_end(self, tx: sqlite3.Connection, table: str, mark: int) -> tuple[int, int]:
+        """The record after which a log goes on, and the bytes of it to keep."""
+        path = self._home / _LOGS[table]
+        last, torn, size = _tail(path)
+        seq = formats.parsed(last).get("seq") if last else 0
+        if not isinstance(seq, int) or last != _line(tx, table, seq):
+            log.error("%s ends with a line that the store lacks; run `sandgate verify`", path)
+            seq = min(mark, _newest(tx)[table])
+        elif seq < mark:
+            self._report(path, f"it ended at record {seq}, but had been published up to {mark}")
+            return seq, size
+        # A file system may pad an interrupted write with zeros.
+        if not _line(tx, table, seq + 1).startswith(torn.rstrip(b"\0")):
+            self._report(path, f"it ended with a stray part of a line: {torn[:200]!r}")
+        return seq, size
+
+    def _extend(self, tx: sqlite3.Connection, table: str, seq: int, size: int) -> None:
+        with open(self._home / _LOGS[table], "ab") as file:
+            if file.tell() > size:
+                file.truncate(size)
+            for (line,) in tx.execute(f"SELECT line FROM {table} WHERE seq > ?", (seq,)):
+                file.write(f"{line}\n".encode())
+            file.flush()
+            os.fsync(file.fileno())
+        if not size:
+            files.sync(self._home)
+
+    def _write_versions(self, tx: sqlite3.Connection, after: int) -> None:
+        for project, version_id, document in tx.execute(
+            "SELECT project, id, document FROM version_documents WHERE seq > ?", (after,)
+        ):
+            path = formats.version_path(self._home, project, version_id)
+            if not path.exists():
+                files.write_whole(path, document.encode(), mode=0o444)
+
+    def _inspect_active(self, tx: sqlite3.Connection, project: str, mark: int) -> None:
+        path = formats.active_path(self._home, project)
+        found = _read(path)
+        document = formats.parsed(found)
+        for seq, line in tx.execute(
+            "SELECT seq, line FROM ledger INDEXED BY ledger_activations"
+            " WHERE active IS NOT NULL AND project = ? ORDER BY time DESC, seq DESC",
+            (project,),
+        ):
+            if document == formats.active_document(json.loads(line)):
+                return
+            if seq <= mark:
+                break
+        else:
+            if not found:
+                return
+        self._report(path, f"it held {found[:200]!r}" if found else "it was missing or empty")
+
+    def _write_active(self, tx: sqlite3.Connection, project: str) -> None:
+        entry = ledger.active_at(tx, project)
+        assert entry is not None
+        path = formats.active_path(self._home, project)
+        document = formats.active_document(vars(entry))
+        if formats.parsed(_read(path)) != document:
+            files.write_whole(path, f"{formats.to_line(document)}\n".encode())
+
+    def _report(self, path: Path, found: str) -> None:
+        name = str(path.relative_to(self._home))
+        if (name, found) in self._reported:  # A repair that keeps failing is reported once.
+            return
+        log.warning("publishing %s again: %s", name, found)
+        with self._db.write() as tx:
+            details = {"file": name, "found": found}
+            ledger.append(tx, self._signer, "republish", None, "sandgate", details)
+        self._reported.add((name, found))
+
+
+def read_marks(home: Path) -> dict[str, int]:
+    marks = formats.parsed(_read(home / MARKS))
+    return {table: marks[table] if isinstance(marks.get(table), int) else 0 for table in _LOGS}
+
+
+def _newest(tx: sqlite3.Connection) -> dict[str, int]:
+    return {t: tx.execute(f"SELECT max(seq) FROM {t}").fetchone()[0] or 0 for t in _LOGS}
+
+
+def _line(tx: sqlite3.Connection, table: str, seq: int) -> bytes:
+    row = tx.execute(f"SELECT line FROM {table} WHERE seq = ?", (str(seq),)).fetchone()
+    return row[0].encode() if row else b""
+
+
+def _moved(tx: sqlite3.Connection, after: int) -> set[str]:
+    rows = tx.execute("SELECT project FROM ledger WHERE seq > ? AND +active IS NOT NULL", (after,))
+    return {project for (project,) in rows}
+
+
+def _projects(tx: sqlite3.Connection) -> set[str]:
+    """One index lookup per project; DISTINCT would read every promotion."""
+    found, name = set(), ""
+    while name := tx.execute(
+        "SELECT min(project) FROM ledger INDEXED BY ledger_activations"
+        " WHERE active IS NOT NULL AND project > ?",
+        (name,),
+    ).fetchone()[0]:
+        found.add(name)
+    return found
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
+
+
+def _tail(path: Path) -> tuple[bytes, bytes, int]:
+    """A log's last whole line, what follows it, and where that starts. Reads only the end."""
+    if not path.exists() or not path.stat().st_size:
+        return b"", b"", 0
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        size = end = data.rfind(b"\n") + 1
+        last = b""
+        while end and not last:
+            start = data.rfind(b"\n", 0, end - 1) + 1
+            last, end = formats.bare(data[start:end]), start
+        return last, data[size:], size

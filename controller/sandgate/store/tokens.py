@@ -1,0 +1,111 @@
+"""Bearer tokens. A token is 256 random bits, so a plain SHA-256 is enough to store it by.
+
+A name is an identity and may hold several tokens, of any roles: a person who submits with one
+token cannot approve that submission with another.
+"""
+
+import hashlib
+import re
+import secrets
+import sqlite3
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from pydantic import BaseModel
+
+from sandgate.store import files
+from sandgate.store.database import Database, faults, now
+from sandgate_sandbox.errors import BadInput
+
+Role = Literal["generator", "operator", "auditor", "admin"]
+ROLES: tuple[Role, ...] = get_args(Role)
+
+# Lower-case ASCII only, so that no two identities look alike.
+_NAME = re.compile(r"[a-z0-9][a-z0-9._@+-]{0,63}")
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str
+    role: Role
+
+
+class Token(BaseModel):
+    id: str
+    name: str
+    role: Role
+    state: Literal["active", "expired", "revoked"]
+    created_at: str
+    expires_at: str | None
+    revoked_at: str | None
+
+
+def create(
+    tx: sqlite3.Connection, name: str, role: Role, expires_at: str | None = None
+) -> tuple[Token, str]:
+    """The new token and its secret, which is not kept."""
+    if not _NAME.fullmatch(name):
+        raise BadInput(f"the name {name!r} must be 1 to 64 lower-case letters, digits or ._@+-")
+    if name.startswith("sandgate"):
+        raise BadInput("names that start with 'sandgate' are kept for Sandgate's own records")
+    if expires_at is not None and expires_at <= now():
+        raise BadInput(f"the expiry time {expires_at} has already passed")
+    secret = f"sg_{secrets.token_urlsafe(32)}"
+    row = tx.execute(
+        "INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?, NULL) RETURNING *",
+        (secrets.token_hex(6), _hash(secret), name, role, now(), expires_at),
+    ).fetchone()
+    return _token(row), secret
+
+
+def authenticate(tx: sqlite3.Connection, secret: str) -> Identity | None:
+    """None if the token is unknown, expired or revoked."""
+    row = tx.execute("SELECT * FROM tokens WHERE hash = ?", (_hash(secret),)).fetchone()
+    return Identity(row["name"], row["role"]) if row and _token(row).state == "active" else None
+
+
+def list_all(tx: sqlite3.Connection) -> list[Token]:
+    return [_token(row) for row in tx.execute("SELECT * FROM tokens ORDER BY rowid")]
+
+
+def revoke(tx: sqlite3.Connection, id_or_name: str) -> list[Token]:
+    """Revoke one token by id, or all of a name's. Empty if there is none."""
+    rows = tx.execute(
+        "UPDATE tokens SET revoked_at = coalesce(revoked_at, ?) WHERE ? IN (id, name) RETURNING *",
+        (now(), id_or_name),
+    )
+    return [_token(row) for row in rows]
+
+
+def expire(tx: sqlite3.Connection, id_or_name: str, at: str) -> list[Token]:
+    """Bring the expiry forward to `at`. It never moves later, so a dead token stays dead."""
+    rows = tx.execute(
+        "UPDATE tokens SET expires_at = min(coalesce(expires_at, :at), :at)"
+        " WHERE :which IN (id, name) RETURNING *",
+        {"at": at, "which": id_or_name},
+    )
+    return [_token(row) for row in rows]
+
+
+def first_start(db: Database, home: Path) -> None:
+    """If there never was a token, make one per role, named after it, in `tokens/<role>`."""
+    folder = home / "tokens"
+    with db.write() as tx, faults(folder, OSError):
+        if tx.execute("SELECT 1 FROM tokens").fetchone():
+            return
+        folder.mkdir(mode=0o700, exist_ok=True)
+        # The files come before the commit: after a crash between the two, we start over.
+        for role in ROLES:
+            _, secret = create(tx, role, role)
+            files.write_whole(folder / role, f"{secret}\n".encode(), mode=0o600)
+
+
+def _hash(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def _token(row: sqlite3.Row) -> Token:
+    expired = row["expires_at"] is not None and row["expires_at"] <= now()
+    state = "revoked" if row["revoked_at"] else "expired" if expired else "active"
+    return Token.model_validate({**row, "state": state})
