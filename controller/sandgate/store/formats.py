@@ -81,3 +81,8 @@ def parsed(data: bytes) -> dict[str, Any]:
 def bare(line: bytes) -> bytes:
     """A line without what copying between systems adds: a BOM, and either kind of line end."""
     return line.removeprefix(codecs.BOM_UTF8).strip()
+
+
+def document_sha256(data: bytes) -> str:
+    """The hash that `register` pins. It survives a checkout that turns line ends into CRLF."""
+    return sha256(b"".join(line + b"\n" for line in bare(data).splitlines() if line))

@@ -117,7 +117,7 @@ def register(
             raise BadInput(f"{name!r} cannot name a file")
     whole = {"format": formats.FORMAT, "id": version_id, "project": project, **document}
     text = json.dumps(whole, indent=2, allow_nan=False) + "\n"
-    pinned = {"version_id": version_id, "document_sha256": formats.sha256(text.encode())}
+    pinned = {"version_id": version_id, "document_sha256": formats.document_sha256(text.encode())}
     entry = append(tx, signer, "register", project, actor, {**(details or {}), **pinned})
     tx.execute(
         "INSERT INTO version_documents VALUES (?, ?, ?, ?)", (entry.seq, project, version_id, text)

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from sandgate.store import files, formats, ledger
 from sandgate.store.database import Database, faults
+from sandgate_sandbox.errors import PlatformFault
 
 MARKS = "published.json"
 _LOGS = {"ledger": formats.LEDGER, "choices": formats.CHOICES}
@@ -56,6 +57,15 @@ class Publisher:
             files.write_whole(self._home / MARKS, text.encode(), durable=False)
             self._seen = newest
             self._reported.clear()
+
+    def try_catch_up(self) -> bool:
+        """For callers whose change is committed, and so must not fail because a file lags."""
+        try:
+            self.catch_up()
+        except PlatformFault as error:
+            log.error("published files are behind the store: %s", error)
+            return False
+        return True
 
     def _find_end(self, tx: sqlite3.Connection, table: str, mark: int) -> tuple[int, int]:
         """The record after which a log goes on, and the bytes of it to keep."""

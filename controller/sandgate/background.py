@@ -1,0 +1,49 @@
+"""A thread that sleeps until it is woken or its next step is due."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+RETRY_SECONDS = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class Background:
+    """`step` returns the seconds until it should run again, or None to wait for `wake`.
+
+    `gap` is the least time between two steps, so that a burst of wakes costs one.
+    """
+
+    def __init__(self, name: str, step: Callable[[], float | None], *, gap: float = 0) -> None:
+        self._step = step
+        self._gap = gap
+        self._woken = threading.Event()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._woken.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _run(self) -> None:
+        while True:
+            self._woken.clear()
+            if self._stopped.is_set():
+                return
+            try:
+                delay = self._step()
+            except Exception:
+                log.exception("%s failed and will try again", self._thread.name)
+                self._stopped.wait(RETRY_SECONDS)
+                continue
+            self._woken.wait(delay)
+            self._stopped.wait(self._gap)

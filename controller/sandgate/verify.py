@@ -1,0 +1,204 @@
+"""Checks the published record with nothing but its files and the public key.
+
+1. Entries are numbered from 1, and each holds the hash of the line before it.
+2. Every entry is vouched for by the key. A line's hash covers its signature, so one good
+   signature vouches for the whole chain before it, and only one in `_STRIDE` needs checking.
+3. The ledger reaches the saved head, and has that very line there.
+4. Each registered version has its file with the pinned hash, and there is no other.
+5. Each `ACTIVE` is what the project's last promote or rollback says.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from sandgate.store import files, formats
+from sandgate_sandbox.errors import BadInput
+
+_STRIDE = 1000
+_MAX_LINE_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str  # edited, dropped, reordered, torn, cut, replaced, version, active
+    file: str
+    message: str
+    seq: int | None = None
+
+
+@dataclass
+class Verification:
+    """After a problem in the ledger, `entries` and `head` describe the good part before it."""
+
+    key_sha256: str
+    ok: bool = False
+    entries: int = 0
+    versions: int = 0
+    projects: int = 0
+    head: str | None = None
+    problems: list[Problem] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)  # files that the controller had to repair
+
+
+class _Broken(Exception):
+    def __init__(self, kind: str, seq: int, message: str) -> None:
+        self.problem = Problem(kind, formats.LEDGER, f"entry {seq} {message}", seq)
+
+
+def verify(folder: Path, key_file: Path | None = None, head: str | None = None) -> Verification:
+    """`head` is the `SEQ:HASH` of an earlier run. Safe while a controller writes to `folder`."""
+    saved_seq, saved_hash = _saved_head(head) if head is not None else (0, "")
+    path = folder / formats.LEDGER
+    if not path.is_file():
+        raise BadInput(f"{folder} holds no {formats.LEDGER}")
+    key = _public_key(key_file or folder / formats.PUBLIC_KEY)
+    with files.locked(folder, shared=True):
+        size = path.stat().st_size
+        actives = {p.parent.name: p.read_bytes() for p in folder.glob("projects/*/ACTIVE")}
+        present = set(folder.glob("projects/*/versions/*.json"))
+
+    result = Verification(formats.sha256(key.public_bytes_raw()))
+    expected: dict[str, dict[str, Any]] = {}
+    try:
+        for entry, digest in _vouched(_lines(path, size), key):
+            if entry["seq"] == saved_seq and digest != saved_hash:
+                raise _Broken("replaced", saved_seq, "is not the saved head: history was rewritten")
+            result.entries, result.head = entry["seq"], f"{entry['seq']}:{digest}"
+            if entry["event"] == "register":
+                result.versions += 1
+                result.problems += _version_problems(folder, entry, present)
+            elif entry["event"] in formats.ACTIVATING:
+                expected[entry["project"]] = entry
+            elif entry["event"] == "republish":
+                result.notices.append(
+                    "entry {seq}, {time}: {details[file]} was published again, "
+                    "because {details[found]}".format_map(entry)
+                )
+        if result.entries < saved_seq:
+            message = f"is missing: the ledger was cut off, the saved head is entry {saved_seq}"
+            raise _Broken("cut", result.entries + 1, message)
+    except _Broken as broken:
+        # Nothing after this entry can be trusted, so the files have nothing to be held against.
+        result.problems.insert(0, broken.problem)
+        return result
+
+    for stray in sorted(present):
+        result.problems.append(
+            Problem("version", str(stray.relative_to(folder)), "is not registered")
+        )
+    result.problems += _active_problems(actives, expected)
+    result.projects, result.ok = len(expected), not result.problems
+    return result
+
+
+def _lines(path: Path, size: int) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        while size > 0 and (raw := file.readline(min(size, _MAX_LINE_BYTES))):
+            size -= len(raw)
+            if line := formats.bare(raw):
+                yield line
+
+
+def _vouched(lines: Iterator[bytes], key: Ed25519PublicKey) -> Iterator[tuple[dict[str, Any], str]]:
+    """Checks 1 and 2. Yields only entries that passed both, each with its hash."""
+    chained: list[tuple[bytes, dict[str, Any], str]] = []
+
+    def release() -> Iterator[tuple[dict[str, Any], str]]:
+        all_good = not chained or formats.is_signed(key, chained[-1][0])
+        for line, entry, digest in chained:
+            if not (all_good or formats.is_signed(key, line)):
+                hint = ", or this is another ledger's key" if entry["seq"] == 1 else ""
+                raise _Broken("edited", entry["seq"], f"was edited: its signature fails{hint}")
+            if entry["format"] > formats.FORMAT:
+                raise BadInput(
+                    f"entry {entry['seq']} has format {entry['format']}, and this release reads "
+                    f"up to {formats.FORMAT}; upgrade Sandgate"
+                )
+            yield entry, digest
+        chained.clear()
+
+    prev = formats.FIRST_PREV
+    for seq, line in enumerate(lines, 1):
+        entry = formats.parsed(line)
+        if entry.get("seq") != seq or entry.get("prev") != prev:
+            yield from release()
+            raise _misfit(seq, line, lines, key)
+        prev = formats.sha256(line)
+        chained.append((line, entry, prev))
+        if len(chained) == _STRIDE:
+            yield from release()
+    yield from release()
+
+
+def _misfit(seq: int, line: bytes, rest: Iterator[bytes], key: Ed25519PublicKey) -> _Broken:
+    """Say why `line` is not entry `seq`, given that all before it is good."""
+    found = formats.parsed(line).get("seq")
+    if found is None and next(rest, None) is None:
+        return _Broken("torn", seq, "is incomplete; after a crash, the controller's start mends it")
+    if found is None or not formats.is_signed(key, line):
+        return _Broken("edited", seq, "was edited, or a forged line stands in its place")
+    if found == seq:
+        return _Broken("replaced", seq, "is signed, but follows a different history")
+    if found < seq:
+        return _Broken("reordered", seq, f"is out of order: entry {found} is repeated in its place")
+    if any(formats.parsed(later).get("seq") == seq for later in rest):
+        return _Broken("reordered", seq, f"is out of order: it comes after entry {found}")
+    return _Broken("dropped", seq, f"was dropped: entry {found} stands in its place")
+
+
+def _version_problems(folder: Path, entry: dict[str, Any], present: set[Path]) -> Iterable[Problem]:
+    """Check 4. Takes the version's file out of `present`."""
+    path = formats.version_path(folder, entry["project"], entry["details"]["version_id"])
+    if path not in present:
+        message = f"is missing; entry {entry['seq']} registers it"
+    else:
+        present.remove(path)
+        if formats.document_sha256(path.read_bytes()) == entry["details"]["document_sha256"]:
+            return ()
+        message = f"was edited after entry {entry['seq']} registered it"
+    return [Problem("version", str(path.relative_to(folder)), message, entry["seq"])]
+
+
+def _active_problems(
+    actives: dict[str, bytes], expected: dict[str, dict[str, Any]]
+) -> Iterator[Problem]:
+    """Check 5."""
+    for project in sorted({*actives, *expected}):
+        name = str(formats.active_path(Path(), project))
+        found = formats.parsed(actives.get(project, b""))
+        if project not in expected:
+            yield Problem("active", name, "belongs to no project in the ledger")
+        elif found != (document := formats.active_document(expected[project])):
+            if project not in actives:
+                state = "is missing"
+            elif found.get("version_id") in (None, document["version_id"]):
+                state = "was edited"
+            else:
+                state = f"names {found['version_id']}"
+            message = f"{state}; entry {document['seq']} made {document['version_id']} active"
+            yield Problem("active", name, message, document["seq"])
+
+
+def _saved_head(head: str) -> tuple[int, str]:
+    if not (match := re.fullmatch(r"([1-9][0-9]{0,17}):([0-9a-f]{64})", head.strip())):
+        raise BadInput(f"the head {head[:100]!r} is not SEQ:HASH as `sandgate verify` prints it")
+    return int(match[1]), match[2]
+
+
+def _public_key(path: Path) -> Ed25519PublicKey:
+    try:
+        key = serialization.load_pem_public_key(formats.bare(path.read_bytes()))
+    except OSError as error:
+        raise BadInput(f"cannot read the public key {path}: {error.strerror}") from None
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, Ed25519PublicKey):
+        raise BadInput(f"{path} is not an Ed25519 public key in PEM form")
+    return key
