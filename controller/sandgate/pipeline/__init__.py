@@ -1,0 +1,1 @@
+"""One submission's way from the static check to the held-out report."""

@@ -1,0 +1,117 @@
+"""Paired tests and intervals. Every test is one-sided: a small p says the candidate is better."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from statistics import NormalDist, fmean, stdev
+
+CONFIDENCE = 0.95
+_Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+_WHOLE_NUMBER_PAIRS = 1000
+_EXACT_RANKS = 200
+
+
+def mcnemar(wins: int, losses: int) -> float:
+    """The chance of at least `wins` heads in `wins + losses` tosses of a fair coin."""
+    tosses = wins + losses
+    if tosses <= _WHOLE_NUMBER_PAIRS:
+        ways = total = 1
+        for tails in range(losses):
+            ways = ways * (tosses - tails) // (tails + 1)
+            total += ways
+        return total / (1 << tosses)
+    if wins < losses:
+        return 1 - _tail(losses + 1, wins - 1) if wins else 1.0
+    return _tail(wins, losses)
+
+
+def _tail(wins: int, losses: int) -> float:
+    """The same sum, scaled by its largest term: whole numbers of this size would be slow."""
+    tosses = wins + losses
+    term = total = 1.0
+    for tails in range(losses, 0, -1):
+        term *= tails / (tosses - tails + 1)
+        total += term
+        if term < 1e-18:
+            break
+    log_ways = math.lgamma(tosses + 1) - math.lgamma(wins + 1) - math.lgamma(losses + 1)
+    return math.exp(log_ways - tosses * math.log(2) + math.log(total))
+
+
+def fewest_pairs(level: float) -> int:
+    """How many wins, with no loss, either test needs for p < `level`."""
+    wins = 1
+    while 0.5**wins >= level:
+        wins += 1
+    return wins
+
+
+def signed_rank(differences: Iterable[float]) -> float:
+    """Wilcoxon's test. Zeros are dropped and ties share a rank. Exact up to 200 differences."""
+    ranks: list[int] = []  # doubled, so that a shared rank is whole
+    against = 0
+    for _, group in groupby(sorted(filter(None, differences), key=abs), key=abs):
+        tied = list(group)
+        rank = 2 * len(ranks) + len(tied) + 1
+        against += rank * sum(difference < 0 for difference in tied)
+        ranks += [rank] * len(tied)
+    if len(ranks) > _EXACT_RANKS:
+        spread = math.sqrt(sum(rank * rank for rank in ranks)) / 2
+        return math.erfc((sum(ranks) / 2 - against - 1) / spread / math.sqrt(2)) / 2
+    # Digit s of `ways`, in base 2**width, counts the subsets of the ranks that sum to s.
+    width = len(ranks) + 2
+    ways, kept = 1, (1 << width * (against + 1)) - 1
+    for rank in ranks:
+        ways = (ways + (ways << width * rank)) & kept
+    return ways % ((1 << width) - 1) / (1 << len(ranks))
+
+
+def rate_interval(both: int, wins: int, losses: int, neither: int) -> tuple[float, float]:
+    """Newcombe's score interval (his method 10) for the change in a paired success rate."""
+    pairs = both + wins + losses + neither
+    new, old = (both + wins) / pairs, (both + losses) / pairs
+    (new_low, new_high), (old_low, old_high) = _wilson(new, pairs), _wilson(old, pairs)
+    margins = (both + wins) * (losses + neither) * (both + losses) * (wins + neither)
+    agreement: float = both * neither - wins * losses
+    if agreement > 0:
+        agreement = max(agreement - pairs / 2, 0)
+    phi = agreement / math.sqrt(margins) if margins else 0.0
+
+    def reach(a: float, b: float) -> float:
+        return math.sqrt(max(a * a - 2 * phi * a * b + b * b, 0))
+
+    return (
+        new - old - reach(new - new_low, old_high - old),
+        new - old + reach(new_high - new, old - old_low),
+    )
+
+
+def _wilson(rate: float, size: int) -> tuple[float, float]:
+    pull = _Z * _Z / size
+    half = math.sqrt(pull * rate * (1 - rate) + pull * pull / 4)
+    return (rate + pull / 2 - half) / (1 + pull), (rate + pull / 2 + half) / (1 + pull)
+
+
+def mean_interval(values: Sequence[float]) -> tuple[float, float]:
+    """Student's interval for the mean of two or more values."""
+    half = _student(len(values) - 1) * stdev(values) / math.sqrt(len(values))
+    return fmean(values) - half, fmean(values) + half
+
+
+def _student(freedom: int) -> float:
+    """The t at which P(|T| < t) = CONFIDENCE."""
+    if freedom > 500:
+        first, second = (_Z**3 + _Z) / 4, (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96
+        return _Z + first / freedom + second / freedom**2
+    low, high = 0.0, math.pi / 2
+    for _ in range(50):
+        angle = (low + high) / 2
+        # With t = sqrt(freedom) * tan(angle), the probability is a finite series in cos(angle).
+        odd, cosine = freedom % 2, math.cos(angle)
+        series, term = 0.0, math.sin(angle) * cosine**odd
+        for power in range(odd, freedom - 1, 2):
+            series += term
+            term *= cosine * cosine * (power + 1) / (power + 2)
+        inside = 2 / math.pi * (angle + series) if odd else series
+        low, high = (angle, high) if inside < CONFIDENCE else (low, angle)
+    return math.sqrt(freedom) * math.tan(low)
