@@ -1,0 +1,61 @@
+"""`sandgate worker`."""
+
+import click
+
+
+@click.command()
+@click.option("--name", help="Its name in receipts and the console.  [default: HOST-PID]")
+@click.option("--redis-url", help="Prefer SANDGATE_REDIS_URL: `ps` shows a password given here.")
+@click.option(
+    "--policy",
+    "policy_names",
+    multiple=True,
+    metavar="NAME",
+    help="Run only this policy; may be repeated.  [default: all held here]",
+)
+@click.option(
+    "--max-cpu-before-sia",
+    type=click.FloatRange(0, 100, min_open=True),
+    metavar="PERCENT",
+    help="Start no job on a host busier than this.  [default: 85]",
+)
+def worker(
+    name: str | None,
+    redis_url: str | None,
+    policy_names: tuple[str, ...],
+    max_cpu_before_sia: float | None,
+) -> None:
+    """Run a worker in the foreground. Start one for each core.
+
+    It needs a Redis URL, a Docker engine with the policies' images, and the same policies as the
+    controller (the built-in ones, and those in the folder SANDGATE_POLICIES). It calls only the
+    model endpoints in SANDGATE_MODEL_URLS.
+
+    SIGTERM or Ctrl-C lets the running instance finish; a second one stops at once.
+    """
+    import logging
+    import os
+    import signal
+    import socket
+
+    from sandgate.settings import Settings
+    from sandgate_sandbox.policy import load_policy, policy_files
+    from sandgate_sandbox.queue.worker import Worker
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    settings = Settings(redis_url=redis_url, max_cpu_before_sia=max_cpu_before_sia)
+    process = Worker(
+        settings.redis_url,
+        name or f"{socket.gethostname()}-{os.getpid()}",
+        [load_policy(policy) for policy in policy_names or policy_files()],
+        settings.max_cpu_before_sia,
+    )
+
+    def drain(*_: object) -> None:
+        process.drain()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, signal.SIG_DFL)  # containers end with the process that feeds them
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, drain)
+    process.serve()

@@ -1,0 +1,66 @@
+"""The connection to Redis, and what is kept there under which key and for how long."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import rq
+from redis import Redis, RedisError
+from rq.serializers import JSONSerializer
+
+from sandgate_sandbox.errors import BadInput, PlatformFault
+
+# A worker renews its advert, and the controller its job. Either is given up after this long.
+LEASE_SECONDS = 8
+# Bundles and replies that nobody collects.
+KEEP_SECONDS = 60
+
+WORKERS = "sandgate:workers"  # the ids of the workers that may have an advert
+
+
+def advert_key(worker_id: str) -> str:
+    return f"sandgate:worker:{worker_id}"
+
+
+def replies_key(job_id: str) -> str:
+    return f"sandgate:replies:{job_id}"
+
+
+def bundle_key(digest: str) -> str:
+    return f"sandgate:bundle:{digest}"
+
+
+def busy_key(machine: str) -> str:
+    """The workers on one machine, by when each last had work."""
+    return f"sandgate:busy:{machine}"
+
+
+class WorkerQueue(rq.Queue):
+    """One worker's jobs, as JSON: RQ's default is pickle."""
+
+    redis_queues_keys = "sandgate:queues"  # ours to expire, unlike the index that RQ's users share
+
+    def __init__(self, worker_id: str, connection: Redis) -> None:
+        super().__init__(f"sandgate-{worker_id}", connection, serializer=JSONSerializer)
+
+
+def connect(url: str) -> Redis:
+    """A client that connects when first used, and again after any failure."""
+    try:
+        client = Redis.from_url(url, socket_timeout=LEASE_SECONDS, socket_connect_timeout=2)
+        pool = client.connection_pool
+        pool.connection_class(**pool.connection_kwargs)  # refuses unknown options
+    except (ValueError, TypeError, RedisError):
+        # The library's message may quote a piece of the password.
+        raise BadInput(
+            "the Redis URL is malformed; write redis://:PASSWORD@HOST:PORT/0, unix:///PATH, or for "
+            "TLS rediss://:PASSWORD@HOST:PORT/0?ssl_ca_certs=FILE, with PASSWORD percent-encoded"
+        ) from None
+    return client
+
+
+@contextmanager
+def redis_faults() -> Iterator[None]:
+    try:
+        yield
+    except RedisError as error:
+        raise PlatformFault(f"Redis failed: {error}") from error

@@ -1,0 +1,103 @@
+"""The controller's view of its workers: a lane for each one whose lease is running."""
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import Self, cast
+
+from redis import RedisError
+
+from sandgate_sandbox.errors import PlatformFault
+from sandgate_sandbox.lanes import Lanes
+from sandgate_sandbox.queue import wire
+from sandgate_sandbox.queue.channel import WORKERS, advert_key, connect
+from sandgate_sandbox.queue.remote import RemoteLane
+from sandgate_sandbox.queue.wire import Advert
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.25
+
+
+class Fleet:
+    """Keeps `lanes` in step with the live workers, whatever happens to Redis.
+
+    `on_deferral` gets a worker's advert each time that it starts to hold work back for a busy host.
+    """
+
+    def __init__(self, redis_url: str, on_deferral: Callable[[Advert], None] | None = None) -> None:
+        self.lanes = Lanes()
+        self.on_deferral = on_deferral
+        self._redis = connect(redis_url)
+        self._remotes: dict[str, RemoteLane] = {}
+        self._answers = True
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="fleet", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._refresh()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        self._thread.join()
+        self.lanes.close()
+        self._redis.close()
+
+    def workers(self) -> list[Advert]:
+        adverts = [remote.advert for remote in list(self._remotes.values())]
+        return sorted(adverts, key=lambda advert: advert.name)
+
+    def ping(self) -> bool:
+        """Whether Redis answered when last asked, a moment ago. Never blocks."""
+        return self._answers
+
+    def _watch(self) -> None:
+        while not self._closed.wait(POLL_SECONDS):
+            self._refresh()
+
+    def _refresh(self) -> None:
+        try:
+            adverts = self._adverts()
+            if not self._answers:
+                log.info("Redis answers again")
+            self._answers = True
+        except RedisError as error:
+            if self._answers:
+                log.warning("Redis does not answer; work waits for it: %s", error)
+            adverts, self._answers = {}, False
+        for worker_id in self._remotes.keys() - adverts.keys():
+            remote = self._remotes.pop(worker_id)
+            log.info("worker %r left", remote.name)
+            remote.close()
+            self.lanes.remove(remote)
+        for worker_id, advert in adverts.items():
+            if worker_id not in self._remotes:
+                log.info("worker %r joined", advert.name)
+                self._remotes[worker_id] = RemoteLane(self._redis, advert, self._deferred)
+                self.lanes.add(self._remotes[worker_id])
+            elif self._remotes[worker_id].update(advert):
+                self.lanes.wake()
+
+    def _adverts(self) -> dict[str, Advert]:
+        members = list(cast(set[bytes], self._redis.smembers(WORKERS)))
+        keys = [advert_key(member.decode(errors="replace")) for member in members]
+        texts = cast(list[bytes | None], self._redis.mget(keys)) if keys else []
+        adverts = {}
+        for member, text in zip(members, texts, strict=True):
+            try:
+                advert = wire.read(Advert, text)
+                adverts[advert.id] = advert
+            except PlatformFault as error:
+                if text is not None:
+                    log.warning("%s; does each worker run this release of Sandgate?", error)
+                self._redis.srem(WORKERS, member)
+        return adverts
+
+    def _deferred(self, advert: Advert) -> None:
+        try:
+            if self.on_deferral:
+                self.on_deferral(advert)
+        except Exception:  # failing to record a wait must not fail the work
+            log.exception("could not record that worker %r waits", advert.name)

@@ -1,0 +1,102 @@
+"""A worker's lease. It is renewed from a thread, so a long instance does not look like a death."""
+
+import logging
+import secrets
+import socket
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+from redis import Redis, RedisError
+
+from sandgate_sandbox.queue import wire
+from sandgate_sandbox.queue.admission import Admission
+from sandgate_sandbox.queue.channel import LEASE_SECONDS, WORKERS, advert_key, busy_key
+
+log = logging.getLogger(__name__)
+
+BEAT_SECONDS = 0.5
+
+
+def _machine() -> str:
+    """Equal for workers that share cores, also when each is in a container with its own name."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return socket.gethostname()
+
+
+class Heartbeat:
+    def __init__(self, redis: Redis, name: str, admission: Admission) -> None:
+        self.advert = wire.Advert(
+            id=secrets.token_hex(8),
+            beat=0,
+            name=name,
+            host=socket.gethostname(),
+            cpu=0,
+            busy=False,
+            waiting=None,
+            policies=[],
+            images={},
+            lacks={},
+        )
+        self._redis, self._admission = redis, admission
+        self._busy_key = busy_key(_machine())
+        self._idle_since: float | None = 0.0
+        self._answers = True
+        self._lock = threading.Lock()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._keep, name="heartbeat", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+        with suppress(RedisError):
+            self._redis.delete(advert_key(self.advert.id))
+
+    def set_busy(self, busy: bool) -> None:
+        self._idle_since = None if busy else time.monotonic()
+
+    def beat(self, **changes: Any) -> wire.Advert:
+        """Publish the advert now, with these fields changed."""
+        with self._lock:
+            idle_since = self._idle_since
+            changes["busy"] = idle_since is None or time.monotonic() - idle_since < BEAT_SECONDS
+            changes |= {"beat": self.advert.beat + 1, "cpu": self._admission.cpu}
+            self.advert = self.advert.model_copy(update=changes)
+            try:
+                self._publish(self.advert)
+                if not self._answers:
+                    log.info("Redis answers again")
+                self._answers = True
+            except RedisError as error:
+                if self._answers:
+                    log.warning("Redis does not answer; waiting for it: %s", error)
+                self._answers = False
+            return self.advert
+
+    def _publish(self, advert: wire.Advert) -> None:
+        with self._redis.pipeline() as pipe:
+            pipe.set(advert_key(advert.id), wire.write_advert(advert), ex=LEASE_SECONDS)
+            pipe.sadd(WORKERS, advert.id)
+            pipe.expire(WORKERS, LEASE_SECONDS)
+            if advert.busy:
+                now = time.time()
+                pipe.zadd(self._busy_key, {advert.id: now})
+                pipe.expire(self._busy_key, LEASE_SECONDS)
+                pipe.zremrangebyscore(self._busy_key, 0, now - 2 * BEAT_SECONDS)
+            pipe.zrange(self._busy_key, 0, -1)
+            working = pipe.execute()[-1]
+        self._admission.siblings = len(set(working) - {advert.id.encode()})
+
+    def _keep(self) -> None:
+        psutil.cpu_percent()  # a thread's first reading only sets its baseline
+        while not self._stopped.wait(BEAT_SECONDS):
+            self._admission.observe(psutil.cpu_percent())
+            self.beat()

@@ -1,0 +1,152 @@
+"""The controller's end of one worker: a lane whose batches go through Redis."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+from redis import Redis, RedisError
+from rq.job import Job
+
+from sandgate_sandbox.errors import BadInput, Cancelled, PlatformFault
+from sandgate_sandbox.policy import Policy
+from sandgate_sandbox.queue import wire
+from sandgate_sandbox.queue.channel import (
+    KEEP_SECONDS,
+    LEASE_SECONDS,
+    WorkerQueue,
+    bundle_key,
+    redis_faults,
+    replies_key,
+)
+from sandgate_sandbox.queue.wire import Advert, Reply
+from sandgate_sandbox.work import Instance, Result, Trial
+
+POLL_SECONDS = 0.1  # how soon a waiting run sees an abort; a reply wakes it at once
+QUIET_SECONDS = 2.5  # a worker that misses beats for this long gets no new job
+
+
+class RemoteLane:
+    """Each attempt at a batch is one job with a new id, so no late result is ever read.
+
+    The job's key is the controller's lease: the worker stops when it is deleted or expires.
+    """
+
+    def __init__(self, redis: Redis, advert: Advert, on_deferral: Callable[[Advert], None]) -> None:
+        self.name = advert.name
+        self.advert = advert
+        self._redis = redis
+        self._queue = WorkerQueue(advert.id, redis)
+        self._on_deferral = on_deferral
+        self._lock = threading.Lock()
+        self._heard_at = self._busy_at = time.monotonic()
+        self._doubted = False  # a job failed for want of the worker, and it has not beaten since
+        self._gone = False
+        self._aborted = threading.Event()
+
+    def update(self, advert: Advert) -> bool:
+        """Take a heartbeat. True if the lane may now hold something that it did not."""
+        with self._lock:
+            if advert.beat <= self.advert.beat:
+                return False
+            news = not self._ready() or advert.images != self.advert.images
+            self.advert, self._heard_at, self._doubted = advert, time.monotonic(), False
+            if advert.busy:
+                self._busy_at = self._heard_at
+            return news and self._ready()
+
+    def _ready(self) -> bool:
+        quiet = time.monotonic() - self._heard_at > QUIET_SECONDS
+        return not (quiet or self._doubted or self._gone or self.advert.waiting)
+
+    def holds(self, policy: Policy) -> bool:
+        return self._ready() and policy.digest in self.advert.images
+
+    def image_id(self, policy: Policy) -> str:
+        if image := self.advert.images.get(policy.digest):
+            return image
+        raise PlatformFault(f"worker {self.name} does not hold policy {policy.name}")
+
+    def run(self, trial: Trial, batch: Sequence[Instance], seconds: float) -> Iterator[Result]:
+        self._aborted.clear()
+        image, job_id, taken = self.image_id(trial.policy), secrets.token_hex(16), 0
+        try:
+            self._enqueue(job_id, trial, wire.write_order(trial, image, batch, seconds))
+            for reply in self._replies(job_id):
+                if reply.first > taken:
+                    raise PlatformFault(f"results from worker {self.name} were lost")
+                for result in reply.results[taken - reply.first :]:  # each once
+                    if taken == len(batch) or result.key != batch[taken].key:
+                        raise PlatformFault(f"worker {self.name} sent a result nobody asked for")
+                    if result.image != image or (result.success and result.status != "ok"):
+                        raise PlatformFault(f"worker {self.name} sent an inconsistent result")
+                    taken += 1
+                    yield result
+                if reply.end:
+                    return self._end(reply.end)
+        except PlatformFault:
+            self._doubted = True  # or a dead worker would use up the batch's tries at once
+            raise
+        finally:
+            with suppress(RedisError):  # both keys expire
+                self._redis.delete(Job.key_for(job_id), replies_key(job_id))
+
+    def _enqueue(self, job_id: str, trial: Trial, order: dict[str, Any]) -> None:
+        bundles = [bundle for bundle in (trial.judge.bundle, trial.agent.bundle) if bundle.files]
+        with redis_faults(), self._redis.pipeline() as pipe:
+            for bundle in bundles:
+                if not self._redis.expire(bundle_key(bundle.digest), KEEP_SECONDS):
+                    self._redis.set(
+                        bundle_key(bundle.digest), wire.pack_bundle(bundle), ex=KEEP_SECONDS
+                    )
+            self._queue.enqueue_call(
+                wire.JOB_FUNCTION,
+                args=[order],
+                job_id=job_id,
+                description="a batch",
+                ttl=LEASE_SECONDS,
+                pipeline=pipe,
+            )
+            pipe.expire(self._queue.key, KEEP_SECONDS)
+            pipe.expire(self._queue.redis_queues_keys, KEEP_SECONDS)
+            pipe.execute()
+
+    def _replies(self, job_id: str) -> Iterator[Reply]:
+        renewed_at = replied_at = time.monotonic()
+        leased = True
+        while not self._aborted.is_set():
+            gone = self._gone  # read first: a worker that drains sends its last reply, then leaves
+            with redis_faults():
+                if time.monotonic() - renewed_at > 1:
+                    leased = bool(self._redis.expire(Job.key_for(job_id), LEASE_SECONDS))
+                    renewed_at = time.monotonic()
+                popped = self._redis.blpop([replies_key(job_id)], POLL_SECONDS)
+            if popped:
+                yield wire.read(Reply, cast(tuple[bytes, bytes], popped)[1])
+                replied_at = time.monotonic()
+            elif not leased:
+                raise PlatformFault("Redis lost the job")
+            elif gone:
+                raise PlatformFault(f"worker {self.name} stopped answering")
+            elif time.monotonic() - max(replied_at, self._busy_at) > LEASE_SECONDS:
+                raise PlatformFault(f"worker {self.name} dropped the job")
+        raise Cancelled("the batch was withdrawn")
+
+    def _end(self, end: wire.End) -> None:
+        if end.advert:
+            self.update(end.advert)
+        if end.kind == "deferred":
+            self._on_deferral(self.advert)
+        elif end.kind == "bad_input":
+            raise BadInput(end.message)
+        elif end.kind == "fault":
+            raise PlatformFault(f"worker {self.name}: {end.message}")
+
+    def abort(self) -> None:
+        self._aborted.set()
+
+    def close(self) -> None:
+        """The worker's lease is over. A running batch ends with what has already arrived."""
+        self._gone = True

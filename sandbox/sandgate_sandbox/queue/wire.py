@@ -1,0 +1,162 @@
+"""What the controller and a worker say to each other. All of it is JSON, checked on arrival.
+
+The standard library reads and writes the text, because pydantic's JSON refuses lone surrogates and
+deep nesting: a candidate could use either to turn its own failure into a platform fault.
+"""
+
+import base64
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from sandgate_sandbox.errors import PlatformFault
+from sandgate_sandbox.policy import Policy
+from sandgate_sandbox.work import Agent, Bundle, Instance, Judge, Result, Trial
+
+# The only job. The name is compared, never imported; its number changes with these messages.
+JOB_FUNCTION = "sandgate.run_batch_1"
+MAX_MESSAGE_BYTES = 512 << 20  # Redis's own limit on a value
+
+_BINARY = ("stdout", "stderr", "trace")
+_NAMES = {
+    kind: [f.name for f in fields(kind) if f.name != "bundle"]
+    for kind in (Agent, Judge, Instance, Result)
+}
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Advert(Message):
+    """A worker's heartbeat."""
+
+    id: Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]  # new at every start
+    beat: int
+    name: str
+    host: str
+    cpu: float  # of the whole host, in percent
+    busy: bool  # it had work since its last beat
+    waiting: str | None  # why it takes no job
+    policies: list[str]
+    images: dict[Digest, str]  # policy digest -> image id
+    lacks: dict[str, str]  # policy name -> why it cannot run it
+
+
+class Order(Message):
+    """A job's one argument. The policy and the bundles are named by digest."""
+
+    policy: Digest
+    image: str
+    judge: Judge
+    judge_bundle: Digest
+    agent: Agent
+    agent_bundle: Digest
+    batch: list[Instance]
+    seconds: float
+
+    def trial(self, policy: Policy, bundle: Callable[[str], Bundle]) -> Trial:
+        return Trial(
+            policy,
+            Judge(bundle=bundle(self.judge_bundle), **_plain(self.judge)),
+            Agent(bundle=bundle(self.agent_bundle), **_plain(self.agent)),
+        )
+
+
+class End(Message):
+    """How a job ended. Any end but "done" comes after the worker's advert has changed to match."""
+
+    kind: Literal["done", "deferred", "returned", "bad_input", "fault"]
+    message: str = ""
+    advert: Advert | None = None
+
+
+def _with_bytes(result: Any) -> Any:
+    try:
+        return {**result, **{name: base64.b64decode(result[name]) for name in _BINARY}}
+    except (TypeError, KeyError) as error:
+        raise ValueError("not a result") from error
+
+
+class Reply(Message):
+    """Consecutive results of a batch, from position `first`."""
+
+    first: Annotated[int, Field(ge=0)]
+    results: list[Annotated[Result, BeforeValidator(_with_bytes)]]
+    end: End | None
+
+
+def _plain(record: Agent | Judge | Instance | Result) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in _NAMES[type(record)]}
+
+
+def write_order(
+    trial: Trial, image: str, batch: Sequence[Instance], seconds: float
+) -> dict[str, Any]:
+    return {
+        "policy": trial.policy.digest,
+        "image": image,
+        "judge": _plain(trial.judge),
+        "judge_bundle": trial.judge.bundle.digest,
+        "agent": _plain(trial.agent),
+        "agent_bundle": trial.agent.bundle.digest,
+        "batch": [_plain(instance) for instance in batch],
+        "seconds": seconds,
+    }
+
+
+def write_reply(first: int, results: Sequence[Result], end: End | None) -> str:
+    plain = [
+        _plain(result) | {n: base64.b64encode(getattr(result, n)).decode() for n in _BINARY}
+        for result in results
+    ]
+    return json.dumps({"first": first, "results": plain, "end": end and end.model_dump()})
+
+
+def write_advert(advert: Advert) -> str:
+    return json.dumps(advert.model_dump())
+
+
+M = TypeVar("M", bound=Message)
+
+
+def read(kind: type[M], data: object) -> M:
+    """The message in JSON text, or in data that RQ has already parsed."""
+    what = f"a malformed {kind.__name__.lower()} came from Redis"
+    if isinstance(data, bytes) and len(data) > MAX_MESSAGE_BYTES:
+        raise PlatformFault(f"{what}: {len(data)} bytes")
+    try:
+        return kind.model_validate(json.loads(data) if isinstance(data, bytes) else data)
+    except ValidationError as error:
+        # Without the value: it may be held-out data.
+        problem = error.errors(include_input=False)[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise PlatformFault(f"{what}: {where:.100}: {problem['msg']}") from None
+    except (ValueError, RecursionError):
+        raise PlatformFault(f"{what}: not JSON") from None
+
+
+def pack_bundle(bundle: Bundle) -> bytes:
+    """A line of JSON with each file's size, then the files."""
+    sizes = json.dumps({path: len(data) for path, data in bundle.files.items()})
+    return b"".join([sizes.encode(), b"\n", *bundle.files.values()])
+
+
+def unpack_bundle(packed: bytes, digest: str) -> Bundle:
+    files, start = {}, packed.find(b"\n") + 1
+    try:
+        for path, size in json.loads(packed[:start]).items():
+            if size < 0:  # files would overlap, and could outgrow the message
+                raise ValueError(size)
+            files[path] = packed[start : start + size]
+            start += size
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise PlatformFault(f"bundle {digest:.12} in Redis is missing or malformed") from None
+    bundle = Bundle(files)
+    if bundle.digest != digest:
+        raise PlatformFault(f"bundle {digest:.12} in Redis has the digest {bundle.digest:.12}")
+    return bundle
