@@ -5,14 +5,22 @@ import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 
 def write_whole(path: Path, data: bytes, *, mode: int = 0o644, durable: bool = True) -> None:
+    with replacing(path, mode=mode, durable=durable) as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def replacing(path: Path, *, mode: int, durable: bool = True) -> Iterator[BinaryIO]:
     make_folder(path.parent)
     partial = path.with_name(f".{path.name}.partial")
+    partial.unlink(missing_ok=True)  # One left by a crash may be read-only.
     try:
         with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(data)
+            yield file
             file.flush()
             if durable:
                 os.fsync(file.fileno())

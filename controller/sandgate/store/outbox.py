@@ -35,7 +35,7 @@ def add(
 ) -> None:
     """Queue a message for each target that wants it, or for the target named `only`.
 
-    `text` is plain, and its first line is the subject. A `candidate_id` in `details` adds a link.
+    `text` is plain, and its first line is the subject.
     """
     message = {
         "format": formats.FORMAT,
@@ -59,10 +59,10 @@ def add(
 
 
 def next_deliveries(tx: sqlite3.Connection) -> list[Delivery]:
-    """For each target, the message that is due first."""
+    """For each target, its oldest message: a rollback must not overtake its promotion."""
     rows = tx.execute(
         "SELECT o.id, name, settings, message, attempts, due FROM notify_targets JOIN outbox o"
-        " ON o.id = (SELECT id FROM outbox WHERE target = name ORDER BY due LIMIT 1)"
+        " ON o.id = (SELECT id FROM outbox WHERE target = name ORDER BY id LIMIT 1)"
     )
     return [Delivery(r[0], r[1], r[2], json.loads(r[3]), r[4], r[5]) for r in rows]
 

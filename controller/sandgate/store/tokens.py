@@ -14,6 +14,7 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
+from sandgate.home import token_file
 from sandgate.store import files
 from sandgate.store.database import Database, faults, now
 from sandgate_sandbox.errors import BadInput
@@ -90,7 +91,7 @@ def expire(tx: sqlite3.Connection, id_or_name: str, at: str) -> list[Token]:
 
 def first_start(db: Database, home: Path) -> None:
     """If there never was a token, make one per role, named after it, in `tokens/<role>`."""
-    folder = home / "tokens"
+    folder = token_file("admin", home).parent
     with db.write() as tx, faults(folder, OSError):
         if tx.execute("SELECT 1 FROM tokens").fetchone():
             return
@@ -98,7 +99,7 @@ def first_start(db: Database, home: Path) -> None:
         # The files come before the commit: after a crash between the two, we start over.
         for role in ROLES:
             _, secret = create(tx, role, role)
-            files.write_whole(folder / role, f"{secret}\n".encode(), mode=0o600)
+            files.write_whole(token_file(role, home), f"{secret}\n".encode(), mode=0o600)
 
 
 def _hash(secret: str) -> str:

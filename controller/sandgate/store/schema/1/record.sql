@@ -75,4 +75,4 @@ CREATE TABLE outbox (
     attempts INTEGER NOT NULL DEFAULT 0,
     due REAL NOT NULL
 ) STRICT;
-CREATE INDEX outbox_by_target ON outbox (target, due);
+CREATE INDEX outbox_by_target ON outbox (target);

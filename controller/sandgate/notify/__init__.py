@@ -1,0 +1,1 @@
+"""Sends the outbox by webhook and e-mail."""

@@ -1,0 +1,55 @@
+"""Works through the outbox: at least once, and in order for each target."""
+
+import logging
+import time
+from datetime import datetime
+
+from pydantic import TypeAdapter
+
+from sandgate.notify import mail, webhook
+from sandgate.notify.targets import Email, Target, Undelivered, Webhook
+from sandgate.store import outbox
+from sandgate.store.database import Database
+from sandgate.text import visible
+
+MAX_WAIT_SECONDS = 300
+GIVE_UP_SECONDS = 3 * 86_400
+MAX_TEXT = 3000
+
+TARGET: TypeAdapter[Webhook | Email] = TypeAdapter(Target)
+
+log = logging.getLogger(__name__)
+
+
+def send_due(db: Database) -> float | None:
+    """Try one message per target. Returns the seconds until the next is due; None if none waits."""
+    with db.read() as tx:
+        waiting = outbox.next_deliveries(tx)
+    for delivery in waiting:
+        if delivery.due <= time.time():
+            _attempt(db, delivery)
+    return max(0, min(delivery.due for delivery in waiting) - time.time()) if waiting else None
+
+
+def _attempt(db: Database, delivery: outbox.Delivery) -> None:
+    message = delivery.message
+    try:
+        target = TARGET.validate_json(delivery.settings)
+        text = visible(message["text"][:MAX_TEXT])
+        if isinstance(target, Webhook):
+            webhook.send(target, message, text)
+        else:
+            mail.send(target, message, text)
+    except Exception as error:  # Whatever one target does, the others get their messages.
+        age = time.time() - datetime.fromisoformat(message["time"]).timestamp()
+        hopeless = age > GIVE_UP_SECONDS or (isinstance(error, Undelivered) and error.refused)
+        retry_in = None if hopeless else min(2**delivery.attempts, MAX_WAIT_SECONDS)
+        log.warning(
+            "notification not delivered",
+            extra={"target": delivery.target, "error": error, "retry_in": retry_in},
+        )
+        with db.write() as tx:
+            outbox.failed(tx, delivery, visible(str(error)[:500]), retry_in)
+    else:
+        with db.write() as tx:
+            outbox.delivered(tx, delivery)

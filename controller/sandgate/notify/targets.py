@@ -1,0 +1,92 @@
+"""Where notifications go."""
+
+import base64
+import ipaddress
+import secrets
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, HttpUrl, model_validator
+
+from sandgate.store.outbox import Event
+
+TIMEOUT_SECONDS = 10
+
+_Address = Annotated[
+    str, Field(max_length=254, pattern=r"^[A-Za-z0-9.!#$%&'*+/=^_`{|}~-]+@[A-Za-z0-9.-]+$")
+]
+_Printable = Annotated[str, Field(max_length=1024, pattern=r"^[ -~]+$")]
+
+
+class Undelivered(Exception):
+    """`refused` means that the receiver works and objects to this one message."""
+
+    def __init__(self, reason: str, *, refused: bool = False) -> None:
+        super().__init__(reason)
+        self.refused = refused
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _signing_key(secret: str) -> str:
+    if len(base64.b64decode(secret.removeprefix("whsec_"), validate=True)) < 24:
+        raise ValueError("it must be whsec_ and the base64 of at least 24 bytes")
+    return secret
+
+
+def _new_secret() -> str:
+    return f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
+
+
+class _Target(BaseModel):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    events: Annotated[list[Event], Field(min_length=1)] = list(get_args(Event))
+    project: _Printable | None = None
+
+
+class Webhook(_Target):
+    kind: Literal["webhook"]
+    url: HttpUrl
+    secret: Annotated[_Printable, AfterValidator(_signing_key)] = Field(
+        default_factory=_new_secret, repr=False
+    )
+
+    @property
+    def shown(self) -> str:
+        """Without the path, which is a Slack webhook's password."""
+        return f"{self.url.scheme}://{self.url.host}:{self.url.port}/..."
+
+
+class Email(_Target):
+    kind: Literal["email"]
+    to: Annotated[list[_Address], Field(min_length=1, max_length=100)]
+    sender: _Address
+    host: Annotated[str, Field(max_length=253, pattern=r"^[A-Za-z0-9._:-]+$")]
+    port: Annotated[int, Field(ge=1, le=65_535)] = 587
+    # Unset: "none" for loopback, "tls" on port 465, else "starttls".
+    security: Literal["starttls", "tls", "none"] | None = None
+    user: _Printable | None = None
+    password: _Printable | None = Field(default=None, repr=False)
+
+    @model_validator(mode="after")
+    def _protects_the_password(self) -> Self:
+        local = is_loopback(self.host)
+        if self.security is None:
+            self.security = "tls" if self.port == 465 else "none" if local else "starttls"
+        if (self.user is None) != (self.password is None):
+            raise ValueError("give both user and password, or neither")
+        if self.password and self.security == "none" and not local:
+            raise ValueError("a password is sent only with security starttls or tls")
+        return self
+
+    @property
+    def shown(self) -> str:
+        return f"{', '.join(self.to)} via {self.host}:{self.port}"
+
+
+Target = Annotated[Webhook | Email, Field(discriminator="kind")]

@@ -1,0 +1,52 @@
+"""A Slack-compatible POST, signed as the Standard Webhooks specification says."""
+
+import base64
+import hmac
+import html
+import json
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import httpx
+
+from sandgate.notify.targets import TIMEOUT_SECONDS, Undelivered, Webhook, is_loopback
+
+# Chat servers that copy Slack's format ring everyone on these, even unmarked.
+_EVERYONE = re.compile(r"@(?=(?:all|channel|everyone|here)\b)", re.IGNORECASE)
+
+
+def send(target: Webhook, message: Mapping[str, Any], text: str) -> None:
+    payload = {
+        "text": _EVERYONE.sub("(at)", html.escape(text, quote=False)),
+        "mrkdwn": False,
+        "parse": "none",
+        "unfurl_links": False,
+        "unfurl_media": False,
+        "sandgate": message,
+    }
+    body, sent_at = json.dumps(payload).encode(), int(time.time())
+    key = base64.b64decode(target.secret.removeprefix("whsec_"))
+    signature = hmac.digest(key, f"{message['id']}.{sent_at}.".encode() + body, "sha256")
+    headers = {
+        "content-type": "application/json",
+        "webhook-id": message["id"],
+        "webhook-timestamp": str(sent_at),
+        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+    }
+    try:
+        # Redirects are not followed and the reply's body is not read.
+        with httpx.stream(
+            "POST",
+            str(target.url),
+            content=body,
+            headers=headers,
+            timeout=TIMEOUT_SECONDS,
+            trust_env=not is_loopback(target.url.host or ""),
+        ) as reply:
+            status = reply.status_code
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise Undelivered(f"{type(error).__name__}: {error}") from None
+    if not 200 <= status < 300:
+        raise Undelivered(f"the receiver answered HTTP {status}", refused=status in (400, 413, 422))
