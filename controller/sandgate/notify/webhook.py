@@ -13,13 +13,16 @@ import httpx
 
 from sandgate.notify.targets import TIMEOUT_SECONDS, Undelivered, Webhook, is_loopback
 
+_MAX_BLOCK = 3000  # Slack refuses a longer section.
 # Chat servers that copy Slack's format ring everyone on these, even unmarked.
 _EVERYONE = re.compile(r"@(?=(?:all|channel|everyone|here)\b)", re.IGNORECASE)
 
 
 def send(target: Webhook, message: Mapping[str, Any], text: str) -> None:
+    text = _EVERYONE.sub("(at)", html.escape(text, quote=False))[:_MAX_BLOCK]
     payload = {
-        "text": _EVERYONE.sub("(at)", html.escape(text, quote=False)),
+        "text": text,
+        "blocks": [{"type": "section", "text": {"type": "plain_text", "text": text}}],
         "mrkdwn": False,
         "parse": "none",
         "unfurl_links": False,

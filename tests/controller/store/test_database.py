@@ -1,0 +1,137 @@
+import contextlib
+import shutil
+import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from records import disk_full_at
+from sandgate.store import database
+from sandgate.store.database import Database
+from sandgate_sandbox.errors import BadInput, PlatformFault
+
+
+@pytest.fixture
+def db(tmp_path):
+    with contextlib.closing(Database(tmp_path / "a folder?#" / "sandgate.db")) as db:
+        with db.write() as tx:
+            tx.execute("CREATE TABLE notes (text)")
+        yield db
+
+
+def notes(db):
+    with db.read() as tx:
+        return [row["text"] for row in tx.execute("SELECT text FROM notes")]
+
+
+def add(db, text):
+    with db.write() as tx:
+        tx.execute("INSERT INTO notes VALUES (?)", (text,))
+
+
+@pytest.fixture
+def next_format(db, tmp_path, monkeypatch):
+    """The script of a release one format later."""
+    folder = tmp_path / "schema" / str(database.current_format() + 1)
+    monkeypatch.setattr(database, "SCHEMA", shutil.copytree(database.SCHEMA, folder.parent))
+    folder.mkdir()
+    return folder / "notes.sql"
+
+
+def test_commits_are_durable_and_other_users_cannot_read_them(db):
+    with db.read() as tx:
+        assert tx.execute("PRAGMA journal_mode").fetchone()[0] == "wal"
+        assert tx.execute("PRAGMA synchronous").fetchone()[0] == 2
+    paths = [db.path.parent, *db.path.parent.iterdir()]
+    assert {path.stat().st_mode & 0o077 for path in paths} == {0}
+
+
+def test_failed_block_leaves_nothing_even_of_nested_blocks(db):
+    with pytest.raises(KeyError), db.write():
+        add(db, "inner")
+        assert notes(db) == ["inner"]
+        raise KeyError
+    assert notes(db) == []
+
+
+def test_concurrent_writers_lose_no_update(db):
+    def count_up(_):
+        with db.write():
+            add(db, len(notes(db)))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(count_up, range(40)))
+    assert notes(db) == list(range(40))
+
+
+def test_listeners_hear_only_of_committed_changes_and_cannot_fail_them(db):
+    heard = []
+    db.on_commit(lambda: 1 / 0)
+    db.on_commit(lambda: heard.append(notes(db)))
+    with db.write():
+        pass
+    add(db, "one")
+    assert heard == [["one"]]
+
+
+def test_full_disk_is_a_platform_fault_with_nothing_half_written(db):
+    with disk_full_at(2**20), pytest.raises(PlatformFault, match=r"sandgate\.db"), db.write():
+        add(db, "small")
+        add(db, "x" * 2**21)
+    add(db, "after")
+    assert notes(Database(db.path)) == ["after"]
+
+
+def test_second_controller_is_refused_until_the_first_is_killed(db):
+    script = (
+        "import sys, pathlib; from sandgate.store.database import Database;"
+        "db = Database(pathlib.Path(sys.argv[1]), exclusive=True); print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script, db.path], **pipes) as first:
+        first.stdout.readline()
+        with pytest.raises(BadInput, match="another controller"):
+            Database(db.path, exclusive=True)
+        first.kill()
+    Database(db.path, exclusive=True).close()
+
+
+def test_newer_data_is_refused_untouched(db):
+    with db.write() as tx:
+        tx.execute("PRAGMA user_version=99")
+    db.close()
+    before = db.path.read_bytes()
+    with pytest.raises(BadInput, match="format 99"):
+        Database(db.path, exclusive=True)
+    assert db.path.read_bytes() == before
+
+
+def test_foreign_and_damaged_files_are_not_taken_over(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "other.db")) as other:
+        other.execute("CREATE TABLE theirs (x)")
+    with pytest.raises(BadInput, match="not a Sandgate store"):
+        Database(tmp_path / "other.db")
+    (tmp_path / "junk.db").write_text("junk" * 100)
+    with pytest.raises(PlatformFault, match="not a database"):
+        Database(tmp_path / "junk.db")
+
+
+def test_migration_is_all_or_nothing_and_keeps_the_data(db, next_format):
+    add(db, "kept")
+    step = "ALTER TABLE notes ADD COLUMN author DEFAULT 'a;b';\n"
+    next_format.write_text(step + "DROP TABLE missing;")
+    with pytest.raises(sqlite3.OperationalError, match="missing"):
+        Database(db.path, exclusive=True)
+    next_format.write_text(step)
+    with Database(db.path, exclusive=True).read() as tx:
+        assert tuple(tx.execute("SELECT * FROM notes").fetchone()) == ("kept", "a;b")
+    assert database.stored_format(db.path) == int(next_format.parent.name)
+
+
+def test_tables_are_not_migrated_under_a_running_controller(db, next_format):
+    next_format.write_text("DROP TABLE notes;")
+    with database.claim(db.path.parent), pytest.raises(BadInput, match="another controller"):
+        Database(db.path)
+    assert notes(db) == []
