@@ -3,12 +3,15 @@
 import subprocess
 import tempfile
 import time
+from contextlib import ExitStack, suppress
 
 import pytest
 import redis
 from hypothesis import HealthCheck, settings
 
-from sandgate_sandbox import engine
+from sandgate.host import setup
+from sandgate_sandbox.engine import connect
+from sandgate_sandbox.errors import PlatformFault
 
 settings.register_profile(
     "seeded",
@@ -28,6 +31,15 @@ def _own_home(tmp_path_factory):
         patch.setenv("SANDGATE_HOME", str(tmp_path_factory.mktemp("home")))
         for name in ("REDIS_URL", "URL", "TOKEN", "POLICIES", "HOST", "PORT"):
             patch.delenv(f"SANDGATE_{name}", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _engine_in_use():
+    """An open connection keeps a test's `sandgate down` from stopping the engine under the rest."""
+    with ExitStack() as held:
+        with suppress(PlatformFault):  # the tests that need an engine will say so
+            held.enter_context(connect())
         yield
 
 
@@ -66,17 +78,16 @@ def lanes():
 
 @pytest.fixture(scope="session")
 def numeric_image():
+    setup.prepare("sandgate/numeric")
     return "sandgate/numeric"
 
 
 @pytest.fixture(scope="session")
 def pytest_image():
+    setup.prepare("sandgate/pytest")
     return "sandgate/pytest"
 
 
 @pytest.fixture(scope="session")
 def gvisor():
-    with engine.connect() as docker:
-        assert "runsc" in docker.info()["Runtimes"], (
-            "the engine has no gVisor; see `sandgate doctor`"
-        )
+    setup.engine(gvisor=True).close()

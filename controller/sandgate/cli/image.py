@@ -1,0 +1,69 @@
+"""`sandgate image`."""
+
+import difflib
+from pathlib import Path
+
+import click
+
+from sandgate.cli.terminal import json_option, print_json, say
+from sandgate_sandbox.errors import BadInput
+
+
+@click.group()
+def image() -> None:
+    """Build sandbox images."""
+
+
+@image.command()
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.option(
+    "-r",
+    "--requirements",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Build NAME with these packages, from wheels.",
+)
+@click.option("--base", metavar="IMAGE", help="What to add them to.  [default: sandgate/default]")
+@click.option("--force", is_flag=True, help="Build even if the inputs have not changed.")
+@json_option
+def build(
+    names: tuple[str, ...], requirements: Path | None, base: str | None, force: bool, as_json: bool
+) -> None:
+    """Build the image default, numeric or pytest, or your own from a requirements file.
+
+    \b
+    sandgate image build numeric
+    sandgate image build team/agent -r requirements.txt
+    """
+    from sandgate.host import images
+    from sandgate.host.setup import engine
+
+    def full(name: str) -> str:
+        return f"sandgate/{name}" if name in images.BUILT_IN.values() else name
+
+    wanted = [full(name.removesuffix(":latest")) for name in names]
+    if requirements:
+        if len(wanted) != 1 or wanted[0] in images.BUILT_IN:
+            raise BadInput("give one new name, as in `image build team/agent -r requirements.txt`")
+    elif base:
+        raise BadInput("--base goes with --requirements")
+    elif unknown := [name for name in wanted if name not in images.BUILT_IN]:
+        known = list(images.BUILT_IN.values())
+        near = difflib.get_close_matches(unknown[0].removeprefix("sandgate/").lower(), known, 1)
+        hint = f"did you mean {near[0]!r}?" if near else f"give -r FILE, or {', '.join(known)}"
+        raise BadInput(f"no built-in image is named {unknown[0]!r}; {hint}")
+    with engine() as found:
+        built = {
+            name: images.build_with_packages(
+                found, name, requirements, full(base or "default"), force
+            )
+            if requirements
+            else images.build(found, name, force)
+            for name in wanted or [images.DEFAULT]
+        }
+    if as_json:
+        print_json({"images": [{"name": name, "id": id_} for name, id_ in built.items()]})
+        return
+    for name, id_ in built.items():
+        say(f"{name} is {id_}")
+    if requirements:
+        say(f'To use it, write a policy with extends = "default" and image = "{wanted[0]}".')

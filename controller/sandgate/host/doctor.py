@@ -1,0 +1,125 @@
+"""Names what a host lacks, and the fix. It installs and starts nothing but one trial sandbox."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import docker
+
+from sandgate.host import images, private_engine, setup, stack, system
+from sandgate.settings import Settings
+from sandgate_sandbox.engine import connect
+from sandgate_sandbox.errors import BadInput, PlatformFault
+from sandgate_sandbox.policy import policy_files, read_policy
+
+LOW_DISK_BYTES = 1 << 30
+LIMITS = {
+    "MemoryLimit": "memory",
+    "SwapLimit": "swap",
+    "CpuCfsQuota": "CPU",
+    "PidsLimit": "processes",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    status: Literal["ok", "note", "fault"]  # a note concerns something that not every user needs
+    detail: str
+    fix: str = ""
+
+
+def examine(settings: Settings) -> Iterator[Finding]:
+    yield _data_folder(settings)
+    try:
+        engine = connect()
+    except PlatformFault:
+        if named := os.environ.get("DOCKER_HOST"):
+            fix = "start that engine, or unset DOCKER_HOST and run `sandgate setup`"
+            yield Finding("engine", "fault", f"none answers at DOCKER_HOST={named}", fix)
+        else:
+            yield Finding("engine", "fault", "no Docker engine answers", "run `sandgate setup`")
+    else:
+        with engine:
+            yield from _engine(engine)
+            yield from _policies(engine)
+    yield _redis(settings)
+    yield _stack(settings)
+
+
+def _data_folder(settings: Settings) -> Finding:
+    nearest = next(path for path in (settings.home, *settings.home.parents) if os.path.exists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        detail = f"{nearest} is not a folder that this user can write"
+        return Finding("data folder", "fault", detail, "set SANDGATE_HOME to one that is")
+    free = shutil.disk_usage(nearest).free
+    detail = f"{settings.home}, {free / (1 << 30):.1f} GiB free"
+    if free < LOW_DISK_BYTES:
+        return Finding("data folder", "note", detail, "free some space, or move SANDGATE_HOME")
+    return Finding("data folder", "ok", detail)
+
+
+def _engine(engine: docker.APIClient) -> Iterator[Finding]:
+    info = engine.info()
+    private = f", private, in {private_engine.folder()}" if private_engine.is_ours(engine) else ""
+    yield Finding("engine", "ok", f"Docker {info['ServerVersion']}{private}")
+    cgroups = f"cgroup v{info.get('CgroupVersion', '1')}"
+    if lacking := [limit for key, limit in LIMITS.items() if not info.get(key)]:
+        fix = (
+            "boot with cgroup v2; for a rootless engine, delegate the cpu, memory and pids cgroups"
+        )
+        yield Finding("limits", "fault", f"{cgroups} cannot limit {', '.join(lacking)}", fix)
+    elif not any("name=seccomp" in option for option in info.get("SecurityOptions") or []):
+        fix = "use a kernel and an engine built with seccomp"
+        yield Finding("limits", "fault", "the engine cannot filter system calls", fix)
+    else:
+        yield Finding("limits", "ok", f"{', '.join(LIMITS.values())} and seccomp, on {cgroups}")
+
+
+def _policies(engine: docker.APIClient) -> Iterator[Finding]:
+    for name, path in policy_files().items():
+        title = f"policy {name}"
+        lack: Literal["note", "fault"] = "fault" if name == "default" else "note"
+        try:
+            policy = read_policy(path)
+        except BadInput as error:
+            yield Finding(title, "fault", str(error), "correct the file")
+            continue
+        if policy.runtime not in engine.info()["Runtimes"]:
+            fix = f"register {policy.runtime} with the engine"
+            if policy.runtime == "runsc":
+                ours = private_engine.is_ours(engine)
+                fix = "run `sandgate setup --gvisor`" if ours else setup.GVISOR_BY_HAND
+            yield Finding(title, lack, f"the engine has no runtime {policy.runtime}", fix)
+        elif not images.inspect(engine, policy.image):
+            fix = f"pull it, or run `sandgate image build {policy.image} -r requirements.txt`"
+            if policy.image in images.BUILT_IN:
+                fix = f"run `sandgate image build {images.BUILT_IN[policy.image]}`"
+            yield Finding(title, lack, f"the engine has no image {policy.image}", fix)
+        else:
+            yield Finding(title, "ok", f"{policy.image} under {policy.runtime}")
+
+
+def _redis(settings: Settings) -> Finding:
+    if not stack.uses_private_redis(settings):
+        if problem := stack.redis_problem(settings.redis_url):
+            return Finding("redis", "fault", problem, "start it, or correct SANDGATE_REDIS_URL")
+        return Finding("redis", "ok", "answers at SANDGATE_REDIS_URL")
+    if program := system.find("redis-server"):
+        return Finding("redis", "ok", program)
+    fix = "`sandgate up` installs it; or set SANDGATE_REDIS_URL"
+    return Finding("redis", "note", "redis-server is not installed", fix)
+
+
+def _stack(settings: Settings) -> Finding:
+    fix = f"run `sandgate up`; the logs are in {settings.home / 'logs'}"
+    if ended := [one.name for one in stack.recorded(settings.home) if not one.process()]:
+        return Finding("stack", "fault", f"ended without `sandgate down`: {', '.join(ended)}", fix)
+    status, body = stack.health(settings.home)
+    if status == 200:
+        return Finding("stack", "ok", f"ready, with {body['workers']} worker(s)")
+    if status:
+        return Finding("stack", "fault", f"the controller is not ready: {body}", fix)
+    return Finding("stack", "note", "not running", "run `sandgate up`, if you need the server")

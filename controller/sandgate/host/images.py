@@ -1,0 +1,215 @@
+"""Builds sandbox images. Each carries a digest of its inputs, and is kept while that holds."""
+
+import hashlib
+import json
+import re
+import shutil
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import docker
+from docker.errors import APIError, ImageNotFound
+
+import sandgate_sandbox
+from sandgate.host import system
+from sandgate_sandbox.errors import BadInput, PlatformFault
+
+SOURCES = Path(sandgate_sandbox.__file__).parent / "images"
+BUILT_IN = {f"sandgate/{name}": name for name in ("default", "numeric", "pytest")}
+DEFAULT = "sandgate/default"
+LOCAL_BASE = "sandgate/debian-python:bookworm"
+INPUTS = "sandgate.inputs"
+REGISTRY_SECONDS = 5
+
+_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_NAME = re.compile(rf"(?:[\w.-]+(?::\d+)?/)?{_PART}(?:/{_PART})*(?::\w[\w.-]*)?", re.ASCII)
+_DESCRIBE_PYTHON = (
+    "import json, platform, sysconfig; print(json.dumps([platform.python_version(), "
+    "platform.machine(), platform.libc_ver(), sysconfig.get_path('purelib')]))"
+)
+
+
+def inspect(engine: docker.APIClient, image: str) -> dict[str, Any] | None:
+    try:
+        return dict(engine.inspect_image(image))
+    except ImageNotFound:
+        return None
+
+
+def build(engine: docker.APIClient, image: str, force: bool = False) -> str:
+    """Bring a built-in image up to date, and return its id."""
+    if image == DEFAULT:
+        dockerfile = SOURCES / "default" / "Dockerfile"
+        inputs = _digest(dockerfile.read_text())
+        if not force and (built := _built(engine, image, inputs)):
+            return built
+        system.announce(f"Building the image {image}")
+        with tempfile.TemporaryDirectory() as context:
+            base = _base(engine, dockerfile, refresh=force)
+            return _build(engine, image, dockerfile, context, inputs, BASE=base)
+    requirements = SOURCES / BUILT_IN[image] / "requirements.txt"
+    return build_with_packages(engine, image, requirements, force=force)
+
+
+def build_with_packages(
+    engine: docker.APIClient,
+    image: str,
+    requirements: Path,
+    base: str = DEFAULT,
+    force: bool = False,
+) -> str:
+    """Build `base` plus the wheels that a requirements file names, and return the image's id."""
+    for name in (image, base):
+        if len(name) > 200 or not _NAME.fullmatch(name):
+            raise BadInput(f"{name!r} is not an image name; use lower case, as in team/agent:1")
+    base_id = build(engine, base) if base in BUILT_IN else _pull(engine, base)
+    if not base_id:
+        raise BadInput(f"the engine has no image {base}, and no registry gave it")
+    dockerfile = SOURCES / "packages.Dockerfile"
+    recipe = [dockerfile.read_text(), base_id]
+    # Our own files pin everything, so their text settles it and no index is asked. A user's file
+    # can float or include others, so there the unpacked wheels are the input.
+    inputs = _digest(*recipe, requirements.read_text()) if image in BUILT_IN else None
+    if inputs and not force and (built := _built(engine, image, inputs)):
+        return built
+    system.announce(f"Fetching the packages of {image}")
+    with tempfile.TemporaryDirectory() as context:
+        packages = Path(context, "packages")
+        version, platform, site = _python_of(engine, base_id, base)
+        try:
+            _unpack_wheels(requirements, packages, version, platform)
+        except PlatformFault as error:
+            raise error if image in BUILT_IN else BadInput(str(error)) from None
+        records = sorted(packages.glob("*.dist-info/RECORD"))
+        if not records:
+            raise BadInput(f"{requirements} names no package")
+        inputs = inputs or _digest(*recipe, *(path.read_text("utf-8") for path in records))
+        if not force and (built := _built(engine, image, inputs)):
+            return built
+        system.announce(f"Building the image {image}")
+        return _build(engine, image, dockerfile, context, inputs, BASE=base_id, SITE=site)
+
+
+def _digest(*texts: str) -> str:
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
+
+
+def _built(engine: docker.APIClient, image: str, inputs: str) -> str | None:
+    found = inspect(engine, image)
+    labels = (found and found["Config"].get("Labels")) or {}
+    return str(found["Id"]) if found and labels.get(INPUTS) == inputs else None
+
+
+def _build(
+    engine: docker.APIClient, image: str, dockerfile: Path, context: str, inputs: str, **args: str
+) -> str:
+    shutil.copy(dockerfile, Path(context, "Dockerfile"))
+    output = ""
+    for event in engine.build(
+        context,
+        tag=image,
+        buildargs=args,
+        labels={INPUTS: inputs},
+        network_mode="none",
+        use_config_proxy=False,
+        rm=True,
+        forcerm=True,
+        decode=True,
+    ):
+        output += event.get("stream", "") + event.get("error", "")
+        if "error" in event:
+            raise PlatformFault(f"could not build {image}:\n{system.last_lines(output.encode())}")
+    return str(engine.inspect_image(image)["Id"])
+
+
+def _base(engine: docker.APIClient, dockerfile: Path, refresh: bool) -> str:
+    """The id of the image that the Dockerfile names, else of a Debian made from packages."""
+    official = re.findall(r"^ARG BASE=(\S+)", dockerfile.read_text(), re.MULTILINE)[0]
+    if pulled := _pull(engine, official, refresh):
+        return pulled
+    if refresh or not inspect(engine, LOCAL_BASE):
+        system.announce(f"No registry gave {official}; making a base from Debian's packages")
+        system.install("mmdebstrap", "/usr/share/keyrings/debian-archive-keyring.gpg")
+        options = ["--variant=essential", "--include=python3,libstdc++6,tzdata", "--format=tar"]
+        options += [f"--dpkgopt=path-exclude=/usr/share/{part}/*" for part in ("man", "locale")]
+        purpose = "make a base image"
+        with tempfile.TemporaryFile() as root:
+            command = system.as_root(["mmdebstrap"], purpose, "sandgate image build default")
+            system.run([*command, *options, "bookworm", "-"], purpose, stdout=root)
+            root.seek(0)
+            engine.import_image_from_data(root, *LOCAL_BASE.split(":"))
+    return str(engine.inspect_image(LOCAL_BASE)["Id"])
+
+
+def _pull(engine: docker.APIClient, image: str, refresh: bool = False) -> str | None:
+    """The id of an image that is here or can be pulled."""
+    if (refresh or not inspect(engine, image)) and _registry_has(engine, image):
+        system.announce(f"Pulling {image}")
+        with suppress(APIError):
+            engine.pull(image)
+    found = inspect(engine, image)
+    return str(found["Id"]) if found else None
+
+
+def _registry_has(engine: docker.APIClient, image: str) -> bool:
+    """Asks from a thread: behind a firewall that drops packets, the engine waits for minutes."""
+    answers = []
+
+    def ask() -> None:
+        with suppress(OSError):
+            answers.append(engine.inspect_distribution(image))
+
+    asking = threading.Thread(target=ask, daemon=True)
+    asking.start()
+    asking.join(REGISTRY_SECONDS)
+    return bool(answers)
+
+
+def _python_of(engine: docker.APIClient, image_id: str, name: str) -> tuple[str, str, str]:
+    """An image's Python version, its platform as uv spells it, and its folder of packages."""
+    container = engine.create_container(
+        image_id,
+        ["-c", _DESCRIBE_PYTHON],
+        entrypoint=["python3"],
+        user="65534",
+        use_config_proxy=False,
+        host_config=engine.create_host_config(
+            network_mode="none",
+            read_only=True,
+            cap_drop=["ALL"],
+            log_config=docker.types.LogConfig(type="json-file"),
+        ),
+    )
+    try:
+        engine.start(container)
+        engine.wait(container, timeout=60)
+        version, machine, (libc, libc_version), site = json.loads(engine.logs(container))
+    except (APIError, ValueError) as error:
+        raise BadInput(f"the image {name} has no working python3 on its PATH ({error})") from None
+    finally:
+        engine.remove_container(container, force=True, v=True)
+    if libc != "glibc":
+        return version, f"{machine}-unknown-linux-musl", site
+    glibc = int(libc_version.split(".")[1])
+    known = max(minor for minor in (17, 28, *range(31, 41)) if minor <= glibc)
+    return version, f"{machine}-manylinux_2_{known}", site
+
+
+def _unpack_wheels(requirements: Path, target: Path, version: str, platform: str) -> None:
+    """Wheels only, because building a source package would run its code on the host."""
+    command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--only-binary", ":all:"]
+    command += ["--python", sys.executable, "--python-version", version]
+    command += ["--python-platform", platform, "--link-mode", "copy", "--target", str(target)]
+    command += ["--requirement", str(requirements.absolute())]
+    system.run(command, f"fetch wheels for {requirements} (Python {version}, {platform})")
+    shutil.rmtree(target / "bin", ignore_errors=True)  # its scripts name the host's Python
+    (target / ".lock").unlink(missing_ok=True)
+    for path in (
+        target,
+        *target.rglob("*"),
+    ):  # under a strict umask, the sandbox could not read them
+        path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)

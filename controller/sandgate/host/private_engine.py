@@ -1,0 +1,148 @@
+"""A Docker engine of our own, for hosts where none answers. It leaves the host's network alone.
+
+Starting and stopping take root, so they run as `python -m sandgate.host.private_engine`.
+"""
+
+import hashlib
+import json
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import docker
+from docker.errors import DockerException
+
+from sandgate.host import processes, system
+from sandgate_sandbox.engine import private_folder
+from sandgate_sandbox.errors import BadInput, PlatformFault, SandgateError
+
+FOLDER_BYTES = 60  # the engine puts sockets some 45 bytes below it
+# No network stack; the judge's socket is on a volume; the policy's seccomp profile applies.
+RUNSC_OPTIONS = ["--network=none", "--host-uds=open", "--oci-seccomp"]
+
+
+def folder() -> Path:
+    return private_folder().absolute()
+
+
+def url() -> str:
+    return f"unix://{folder() / 'docker.sock'}"
+
+
+def daemon() -> processes.Daemon:
+    return processes.Daemon("the Docker engine", folder() / "engine.json", folder() / "engine.log")
+
+
+def is_ours(engine: docker.APIClient) -> bool:
+    return bool(engine.info()["DockerRootDir"] == str((folder() / "data").resolve()))
+
+
+def start() -> None:
+    """Install and start the engine. If it runs, it takes up a gVisor installed since."""
+    if len(bytes(folder())) > FOLDER_BYTES:
+        raise BadInput(f"SANDGATE_ENGINE_DIR must be at most {FOLDER_BYTES} bytes, to hold sockets")
+    if not sys.platform.startswith("linux"):
+        raise PlatformFault("no Docker engine answers; start Docker, then try again")
+    apparmor = ["apparmor_parser"] if Path("/sys/kernel/security/apparmor").exists() else []
+    system.install("dockerd", *apparmor)
+    if not daemon().process():
+        system.announce(f"Starting a private Docker engine in {folder()}")
+    _as_root("start")
+
+
+def stop_unless_used() -> bool:
+    """Stop the engine if it is running with no container and no connected client."""
+    if not daemon().process() or os.environ.get("DOCKER_HOST", url()) not in ("", url()):
+        return False
+    # Stopped workers' containers and connections take a moment to go.
+    if not processes.wait_for(lambda: not _in_use(), 3):
+        return False
+    _as_root("stop")
+    return True
+
+
+def _in_use() -> bool:
+    socket = f" {folder() / 'docker.sock'}"
+    connected = "03"
+    for line in Path("/proc/net/unix").read_text(errors="replace").splitlines():
+        if line.endswith(socket) and line.split()[5] == connected:
+            return True
+    with suppress(DockerException, OSError), docker.APIClient(url(), timeout=10) as engine:
+        return bool(engine.containers(quiet=True))
+    return False
+
+
+def _as_root(action: str) -> None:
+    command = [sys.executable, "-B", "-P", "-m", __name__, action, str(folder()), str(os.getuid())]
+    purpose = f"{action} a private Docker engine"
+    system.run(system.as_root(command, purpose), purpose)
+
+
+def _configuration() -> dict[str, object]:
+    # A system containerd, if one runs, is shared. Namespaces keep our containers apart in it.
+    namespace = f"sandgate-{hashlib.sha256(bytes(folder())).hexdigest()[:12]}"
+    runsc = system.find("runsc")
+    return {
+        "hosts": [url()],
+        "group": "root",
+        "data-root": str(folder() / "data"),
+        "exec-root": str(folder() / "exec"),
+        "pidfile": str(folder() / "dockerd.pid"),
+        "containerd-namespace": namespace,
+        "bridge": "none",
+        "iptables": False,
+        "ip6tables": False,
+        "ip-forward": False,
+        "ip-masq": False,
+        "log-level": "warn",
+        "runtimes": {"runsc": {"path": runsc, "runtimeArgs": RUNSC_OPTIONS}} if runsc else {},
+    }
+
+
+def _answers() -> bool:
+    with suppress(DockerException, OSError), docker.APIClient(url(), timeout=10) as engine:
+        return ("runsc" in engine.info()["Runtimes"]) >= bool(system.find("runsc"))
+    return False
+
+
+def _start(owner: int) -> None:
+    engine, configuration = daemon(), folder() / "daemon.json"
+    configuration.write_text(json.dumps(_configuration(), indent=2))
+    if process := engine.process():
+        if not processes.wait_for(_answers, 1) and (folder() / "docker.sock").exists():
+            process.send_signal(signal.SIGHUP)  # reloads the runtimes
+    else:
+        # After a kill these may name other programs, which dockerd would wait for or signal.
+        for stale in ("dockerd.pid", "docker.sock", "exec/containerd/containerd.pid"):
+            (folder() / stale).unlink(missing_ok=True)
+        # In a mount namespace of its own, its mounts go when it goes, even if it is killed.
+        command = ["unshare", "--mount", "--propagation", "slave"]
+        if Path("/sys/class/net/docker0").exists():
+            command.append("--net")  # with no bridge, dockerd would delete another engine's
+        command += ["dockerd", "--config-file", str(configuration)]
+        engine.start(command, {**os.environ, "PATH": system.search_path()})
+    if not processes.wait_until(_answers, [engine], 120):
+        raise engine.fault("does not answer")
+    # The socket is as good as root, so only the user who asked for the engine gets it.
+    if owner:
+        os.chown(folder() / "docker.sock", owner, 0)
+
+
+def _main(action: str, path: str, owner: str) -> None:
+    os.environ["SANDGATE_ENGINE_DIR"] = path
+    os.umask(0o022)
+    folder().mkdir(parents=True, exist_ok=True)
+    with processes.locked(folder()):
+        if action == "start":
+            _start(int(owner))
+        else:
+            processes.stop([daemon()], grace_seconds=30)
+
+
+if __name__ == "__main__":
+    try:
+        _main(*sys.argv[1:])
+    except (SandgateError, OSError) as error:
+        sys.exit(str(error))

@@ -1,0 +1,132 @@
+"""Background processes, each known by a record of its pid and start time, never by its name.
+
+A pid alone may have passed to another program after a kill or a reboot.
+"""
+
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from sandgate.host import system
+from sandgate_sandbox.errors import PlatformFault
+
+LOG_BYTES = 50 << 20  # a larger log is set aside at the next start
+
+
+@dataclass(frozen=True)
+class Daemon:
+    name: str
+    record: Path
+    log: Path
+
+    def process(self) -> psutil.Process | None:
+        """The recorded process, if it still runs."""
+        try:
+            recorded = json.loads(self.record.read_text())
+            process = psutil.Process(recorded["pid"])
+            if recorded == _identity(process) and process.status() != psutil.STATUS_ZOMBIE:
+                return process
+        except (FileNotFoundError, ValueError, KeyError, TypeError, psutil.Error):
+            pass
+        return None
+
+    def start(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
+        def record() -> None:
+            # The child records itself, so that no kill of the parent can leave it unrecorded.
+            self.record.write_text(json.dumps(_identity(psutil.Process())))
+            self.record.chmod(0o644)
+
+        if self.log.exists() and self.log.stat().st_size > LOG_BYTES:
+            self.log.replace(self.log.with_suffix(".old"))
+        with self.log.open("ab") as log:
+            _children[self.record] = subprocess.Popen(
+                command,
+                env=env,
+                cwd=self.record.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                preexec_fn=record,
+            )
+
+    def fault(self, problem: str) -> PlatformFault:
+        tail = ""
+        with suppress(OSError):
+            tail = system.last_lines(self.log.read_bytes())
+        return PlatformFault(f"{self.name} {problem}. Its log, {self.log}, ends:\n{tail}")
+
+
+_children: dict[Path, "subprocess.Popen[bytes]"] = {}  # ours to reap, if we also stop them
+
+
+def _identity(process: psutil.Process) -> dict[str, object]:
+    if not psutil.LINUX:
+        return {"pid": process.pid, "started": process.create_time()}
+    # Ticks since boot: unlike psutil's time of day, they stay put when the clock is set.
+    ticks = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return {"pid": process.pid, "started": int(ticks), "boot": boot}
+
+
+def wait_for(condition: Callable[[], object], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
+
+
+def wait_until(healthy: Callable[[], object], daemons: Sequence[Daemon], seconds: float) -> bool:
+    """Like `wait_for`, but fails at once, with its log, if one of the daemons ends."""
+
+    def check() -> object:
+        for daemon in daemons:
+            if not daemon.process():
+                raise daemon.fault("ended as it started")
+        return healthy()
+
+    return wait_for(check, seconds)
+
+
+def stop(daemons: Iterable[Daemon], grace_seconds: float) -> list[str]:
+    """Ask them all to end, kill those that outstay the grace, and name those that were running."""
+    daemons = list(daemons)
+    running = [daemon for daemon in daemons if daemon.process()]
+    for signals, seconds in (
+        ((signal.SIGTERM, signal.SIGCONT), grace_seconds),
+        ((signal.SIGKILL,), 30),
+    ):
+        for process in filter(None, (daemon.process() for daemon in running)):
+            for number in signals:
+                with suppress(psutil.NoSuchProcess):
+                    process.send_signal(number)
+        wait_for(lambda: not any(daemon.process() for daemon in running), seconds)
+    for daemon in daemons:
+        if daemon.process():
+            raise daemon.fault("does not end, even when killed")
+        daemon.record.unlink(missing_ok=True)
+        if child := _children.pop(daemon.record, None):
+            child.poll()
+    return [daemon.name for daemon in running]
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """One command at a time starts or stops what is recorded in a folder. A kill frees the lock."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,48 @@
+"""Makes this host ready to run sandboxes. Every step is skipped if it is already done."""
+
+import os
+
+import docker
+
+from sandgate.host import images, private_engine, system
+from sandgate_sandbox.engine import connect
+from sandgate_sandbox.errors import PlatformFault
+
+
+def engine(gvisor: bool = False) -> docker.APIClient:
+    """The engine that answers, else a private one, installed and started as needed."""
+    try:
+        found = connect()
+    except PlatformFault:
+        if os.environ.get("DOCKER_HOST", "") not in ("", private_engine.url()):
+            raise PlatformFault(
+                f"no Docker engine answers at DOCKER_HOST={os.environ['DOCKER_HOST']}; "
+                "start it, or unset DOCKER_HOST to get a private engine"
+            ) from None
+    else:
+        if not gvisor or "runsc" in found.info()["Runtimes"]:
+            return found
+        with found:
+            if not private_engine.is_ours(found):
+                raise PlatformFault(f"this Docker engine has no gVisor; {GVISOR_BY_HAND}")
+    if gvisor:
+        system.install("runsc")
+    private_engine.start()
+    return connect()
+
+
+GVISOR_BY_HAND = (
+    f"install runsc, run `runsc install -- {' '.join(private_engine.RUNSC_OPTIONS)}` as root, "
+    "and reload the engine"
+)
+
+
+def prepare(image: str = images.DEFAULT) -> None:
+    """Let a local command run: restart a private engine that is down, and build a missing image.
+
+    A first engine is left to `sandgate setup`, since that takes system packages.
+    """
+    set_up_before = (private_engine.folder() / "daemon.json").exists()
+    with engine() if set_up_before else connect() as found:
+        if image in images.BUILT_IN and not images.inspect(found, image):
+            images.build(found, image)

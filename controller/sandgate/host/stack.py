@@ -1,0 +1,167 @@
+"""The local stack of one data folder: a private Redis, the controller and the workers."""
+
+import os
+import socket
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+import redis
+
+from sandgate.home import address_file, redis_socket
+from sandgate.host import processes, system
+from sandgate.host.processes import Daemon
+from sandgate.settings import Settings, private_redis_url
+from sandgate_sandbox.errors import BadInput, PlatformFault
+
+START_SECONDS = 120
+DRAIN_SECONDS = 20
+# -P: a `sandgate.py` or `json.py` in the working folder must not be imported.
+SANDGATE = [sys.executable, "-P", "-m", "sandgate"]
+
+
+@dataclass(frozen=True)
+class Running:
+    address: str
+    workers: int
+    started: list[str]
+
+
+def daemon(home: Path, name: str) -> Daemon:
+    """One of `redis`, `controller`, `worker-1`, `worker-2` and so on."""
+    return Daemon(name, home / "run" / f"{name}.json", home / "logs" / f"{name}.log")
+
+
+def recorded(home: Path, pattern: str = "*") -> list[Daemon]:
+    return [daemon(home, path.stem) for path in sorted(home.glob(f"run/{pattern}.json"))]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def uses_private_redis(settings: Settings) -> bool:
+    return settings.redis_url == private_redis_url(settings.home)
+
+
+def up(settings: Settings, workers: int) -> Running:
+    """Start whatever is not running, and wait until all is healthy. A failure undoes the start."""
+    home = settings.home
+    for folder in (home, home / "run", home / "logs"):
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"cannot use {home} as the data folder: {error}") from None
+    with processes.locked(home / "run"), _undone_on_failure() as started:
+        _start_redis(settings, started)
+        controller = daemon(home, "controller")
+        pool = [daemon(home, f"worker-{number + 1}") for number in range(workers)]
+        environment = _environment(settings)
+        if not controller.process():
+            address_file(home).unlink(missing_ok=True)
+            started.append(controller)
+            controller.start([*SANDGATE, "serve"], environment)
+        for worker in pool:
+            if not worker.process():
+                started.append(worker)
+                worker.start([*SANDGATE, "worker"], environment)
+
+        def ready() -> bool:
+            # With no worker here, an answer is enough: workers will join from elsewhere.
+            status, body = health(home)
+            return bool(status) if not workers else status == 200 and body["workers"] >= workers
+
+        if not processes.wait_until(ready, [controller, *pool], START_SECONDS):
+            status, body = health(home)
+            raise (pool[0] if status else controller).fault(f"is not ready ({body or 'no answer'})")
+        address = address_file(home).read_text().strip()
+        return Running(address, health(home)[1].get("workers", 0), [one.name for one in started])
+
+
+def down(home: Path) -> list[str]:
+    """Stop what `up` started in this data folder, and name it."""
+    if not (home / "run").is_dir():
+        return []
+    stopped = []
+    with processes.locked(home / "run"):
+        # The controller first, so that it withdraws its jobs; Redis last, since the others use it.
+        for pattern in ("controller", "worker-*", "redis"):
+            if pattern == "controller" and recorded(home, pattern):
+                address_file(home).unlink(missing_ok=True)
+            stopped += processes.stop(recorded(home, pattern), DRAIN_SECONDS)
+        if redis_socket(home).parent != (home / "run").resolve():
+            with suppress(OSError):
+                redis_socket(home).unlink(missing_ok=True)
+                redis_socket(home).parent.rmdir()
+    return stopped
+
+
+def health(home: Path) -> tuple[int, dict[str, Any]]:
+    """The status and body of the controller's readiness check. The status is 0 with no answer."""
+    try:
+        address = address_file(home).read_text().strip()
+        response = httpx.get(f"{address}/health/ready", timeout=10, trust_env=False, verify=False)
+        return response.status_code, response.json()
+    except (OSError, ValueError, httpx.HTTPError):
+        return 0, {}
+
+
+def redis_problem(url: str) -> str | None:
+    """Why Redis does not answer, without the URL, which may hold a password."""
+    try:
+        with redis.Redis.from_url(url, socket_connect_timeout=5) as client:
+            client.ping()
+    except (redis.RedisError, ValueError, TypeError) as error:
+        return str(error)
+    return None
+
+
+@contextmanager
+def _undone_on_failure() -> Iterator[list[Daemon]]:
+    started: list[Daemon] = []
+    try:
+        yield started
+    except BaseException:
+        for one in reversed(started):
+            processes.stop([one], grace_seconds=5)
+        raise
+
+
+def _start_redis(settings: Settings, started: list[Daemon]) -> None:
+    if not uses_private_redis(settings):
+        if problem := redis_problem(settings.redis_url):
+            raise PlatformFault(f"the Redis at SANDGATE_REDIS_URL does not answer: {problem}")
+        return
+    server, path = daemon(settings.home, "redis"), redis_socket(settings.home)
+    if not server.process():
+        system.install("redis-server")
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        folder = path.parent.lstat()  # for a long data folder it is in /tmp, where anyone writes
+        if not stat.S_ISDIR(folder.st_mode) or folder.st_uid != os.geteuid():
+            raise PlatformFault(f"{path.parent} is not this user's folder; remove it")
+        # No port, and nothing on disk: the store holds all that was accepted.
+        options = ["--port", "0", "--unixsocket", str(path), "--unixsocketperm", "600"]
+        started.append(server)
+        server.start(["redis-server", *options, "--save", "", "--appendonly", "no"])
+    if not processes.wait_until(lambda: not redis_problem(settings.redis_url), [server], 30):
+        raise server.fault("does not answer")
+
+
+def _environment(settings: Settings) -> dict[str, str]:
+    """The children's variables. Secrets go here, since any user can read a command line."""
+    values = settings.model_dump()
+    if "port" not in settings.model_fields_set:
+        try:
+            socket.create_server((settings.host, settings.port)).close()
+        except OSError:
+            values["port"] = 0  # another stack has the default port, and any will do
+    environment = os.environ | {f"SANDGATE_{key.upper()}": str(values[key]) for key in values}
+    for name in ("SANDGATE_POLICIES", "SANDGATE_ENGINE_DIR"):  # the children run in another folder
+        if environment.get(name):
+            environment[name] = os.path.abspath(environment[name])
+    return environment
