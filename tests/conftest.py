@@ -82,8 +82,8 @@ def numeric_image():
     return "sandgate/numeric"
 
 
-@pytest.fixture(scope="session")
-def pytest_image():
+@pytest.fixture(scope="session", name="pytest_image")  # a function of that name would be a hook
+def _pytest_image():
     setup.prepare("sandgate/pytest")
     return "sandgate/pytest"
 
