@@ -1,0 +1,1 @@
+"""Projects and candidates: what users write, read into typed models."""

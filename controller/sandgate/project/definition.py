@@ -1,0 +1,188 @@
+"""A project: its settings, base agent and benchmarks, all built from one bundle of files."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from sandgate.project.benchmark import Benchmark, build_benchmark, suite_patterns, too_small
+from sandgate.project.files import check_bundle, read_files, under, walk
+from sandgate.project.instances import question
+from sandgate.project.reading import MIB, near_miss, parse_jsonl, read_bytes
+from sandgate.project.settings import SETTINGS_FILE, Settings, parse_settings
+from sandgate.project.state import AgentState, module_of
+from sandgate.rules.scope import STRAY, matching
+from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.policy import Policy, load_policy
+from sandgate_sandbox.work import Bundle, Trial
+
+
+class Project:
+    """Everything is checked on construction, and no project code is imported."""
+
+    def __init__(self, files: Bundle) -> None:
+        check_bundle(files.files, "the project")
+        _require(SETTINGS_FILE, files)
+        self.files = files
+        self.settings = settings = parse_settings(files.files[SETTINGS_FILE])
+        self.name = settings.name
+        for own in settings.benchmarks:
+            for path in filter(None, (own.path, own.judge)):
+                _require(path, files)
+        self.base = base_state(settings, files)
+        self.benchmark = build_benchmark(
+            settings.benchmark, settings, files.files, self.base.bundle
+        )
+        self.regressions = {
+            name: build_benchmark(own, settings, files.files, self.base.bundle, "validation")
+            for name, own in settings.regressions.items()
+        }
+        self._check_regressions()
+        self.check_callable(self.base)
+
+    @property
+    def digest(self) -> str:
+        return self.files.digest
+
+    @cached_property
+    def policy(self) -> Policy:
+        return load_policy(self.settings.policy_name)
+
+    @cached_property
+    def protected(self) -> tuple[str, ...]:
+        """The dotted paths and file patterns that `check_protected_scope` takes."""
+        settings = self.settings
+        named = [*settings.evolution.protected, *settings.agent.exclude]
+        # Users name a file from the project's folder as often as from the agent's.
+        prefix = f"{settings.agent.source}/"
+        named += [f"/{name.removeprefix(prefix)}" for name in named if name.startswith(prefix)]
+        named += [name for name in withheld(settings) if name[1:] not in self.base.bundle.files]
+        return (*named, *(name for own in settings.benchmarks for name in suite_patterns(own)))
+
+    def trial(self, state: AgentState, benchmark: Benchmark | None = None) -> Trial:
+        benchmark = benchmark or self.benchmark
+        return Trial(self.policy, benchmark.judge, benchmark.equip(state.agent))
+
+    def warnings(self) -> list[str]:
+        """What to tell the user before anything runs."""
+        settings = self.settings
+        found = [too_small(self.benchmark, settings.evolution.alpha)]
+        if settings.env and not {"python", "gymnasium"} & {own.kind for own in settings.benchmarks}:
+            found.append("[env] has no effect: only python and gymnasium benchmarks read it")
+        return list(filter(None, found))
+
+    def check_callable(self, state: AgentState) -> None:
+        """Refuse a version that lacks a file that the judges will look for."""
+        files, entry = state.bundle.files, state.agent.entry
+        for name, path in state.agent.config.get("artifacts", {}).items():
+            if path not in files:
+                hint = near_miss(path, files)
+                raise BadInput(f"agent.artifacts.{name}: the agent has no file {path!r}{hint}")
+        benchmarks = [self.benchmark, *self.regressions.values()]
+        if problems := [each for each in benchmarks if each.settings.kind == "humaneval"]:
+            _require(f"{entry}.jsonl", state.bundle, "the agent")
+            keys = {instance.key for each in problems for instance in each.every}
+            _check_samples(files[f"{entry}.jsonl"], f"{entry}.jsonl", keys)
+        modules = [module_of(path) for path in files if path.endswith(".py")]
+        calls = any(each.settings.kind not in ("humaneval", "pytest") for each in benchmarks)
+        if calls and entry not in modules:
+            hint = near_miss(entry, modules) or f" (it has {', '.join(modules[:10]) or 'none'})"
+            wrong = f"the agent has no module {entry!r}" if entry else "must name an agent's module"
+            raise BadInput(f"agent.entry: {wrong}{hint}")
+
+    def _check_regressions(self) -> None:
+        main, kind = self.benchmark, self.benchmark.settings.kind
+        for name, benchmark in self.regressions.items():
+            gating = benchmark.instances("validation")
+            if not gating:
+                raise BadInput(f"regressions.{name}: has no validation instance, so checks nothing")
+            if (benchmark.settings.kind, benchmark.judge.digest) != (kind, main.judge.digest):
+                continue
+            others = {question(i, kind): i for i in main.every if i.split != "validation"}
+            for instance in gating:
+                if twin := others.get(question(instance, kind)):
+                    raise BadInput(
+                        f"regressions.{name}: {instance.key!r} is the same instance as the "
+                        f"benchmark's {twin.key!r} ({twin.split}); keep it in one split"
+                    )
+
+
+def read_project(folder: Path) -> Project:
+    """The project in a folder. Only the files that its settings name are read."""
+    folder = folder.parent if folder.name == SETTINGS_FILE else folder
+    settings = read_settings(folder)
+    trusted = [path for own in settings.benchmarks for path in own.trusted_paths]
+    paths = [SETTINGS_FILE, *(path for root in trusted for path in _listing(folder, root, []))]
+    return Project(Bundle(read_files(folder, paths) | agent_files(folder, settings)))
+
+
+def read_settings(folder: Path) -> Settings:
+    if folder.is_dir() and not (folder / SETTINGS_FILE).exists():
+        raise BadInput(f"{folder} has no {SETTINGS_FILE}; `sandgate init` writes one")
+    if folder.is_file():
+        raise BadInput(f"{folder} is a file; name the folder that holds {SETTINGS_FILE}")
+    path = folder / SETTINGS_FILE
+    return parse_settings(read_bytes(path if folder.exists() else folder, 4 * MIB), str(path))
+
+
+def agent_files(folder: Path, settings: Settings) -> dict[str, bytes]:
+    return read_files(folder, _listing(folder, settings.agent.source, settings.agent.exclude))
+
+
+def withheld(settings: Settings) -> list[str]:
+    """Patterns for the settings, cases and judge, should the agent's folder hold them."""
+    paths = [SETTINGS_FILE, *(path for own in settings.benchmarks for path in own.trusted_paths)]
+    return [f"/{path.removeprefix(settings.agent.source + '/')}" for path in paths]
+
+
+def base_state(settings: Settings, project: Bundle) -> AgentState:
+    source, skip = settings.agent.source, (*STRAY, *settings.agent.exclude)
+    trusted = [SETTINGS_FILE, *(path for own in settings.benchmarks for path in own.trusted_paths)]
+    secrets = {
+        project.files.get(path): path
+        for own in settings.benchmarks
+        for path in filter(None, (own.path, own.judge))
+    }
+    files = {}
+    for path, data in project.files.items():
+        name = path.removeprefix(f"{source}/")
+        if under(path, source) and not (
+            any(under(path, t) for t in trusted) or matching(name, skip)
+        ):
+            if data and data in secrets:
+                raise BadInput(f"{path} is a copy of {secrets[data]}, which the agent may not see")
+            files[name] = data
+    if not files:
+        raise BadInput(f"agent.source: the folder {source!r} holds no file for the agent")
+    config = settings.agent.model_dump(exclude={"source", "exclude"}, exclude_unset=True)
+    if settings.benchmark.kind == "humaneval":
+        config.setdefault("entry", "samples")
+    return AgentState({name: value for name, value in config.items() if value}, Bundle(files))
+
+
+def _listing(folder: Path, root: str, exclude: list[str]) -> Iterator[str]:
+    path = folder / root
+    if not Path(os.path.realpath(path)).is_relative_to(folder.resolve()):
+        raise BadInput(f"{path}: a link that leaves the project's folder")
+    if path.is_dir():
+        yield from (posixpath.normpath(f"{root}/{name}") for name in walk(path, exclude))
+    else:
+        yield root
+
+
+def _require(path: str, bundle: Bundle, owner: str = "the project") -> None:
+    if path not in bundle.files:
+        raise BadInput(f"{owner} has no file {path!r}{near_miss(path, bundle.files)}")
+
+
+def _check_samples(content: bytes, source: str, tasks: set[str]) -> None:
+    lines: dict[str, int] = {}
+    for number, sample in parse_jsonl(content, source):
+        where, task = f"{source}, line {number}", str(sample.get("task_id"))
+        if task not in tasks:
+            raise BadInput(f"{where}: no problem has the task_id {task!r}{near_miss(task, tasks)}")
+        if (first := lines.setdefault(task, number)) != number:
+            raise BadInput(f"{where}: {task!r} is already on line {first}; a version has one each")
+        if not isinstance(sample.get("solution", sample.get("completion")), str):
+            raise BadInput(f"{where}: needs a completion or a solution, as text")

@@ -1,0 +1,157 @@
+"""A benchmark's instances: read from JSON Lines or counted out as seeds, each in one split."""
+# ruff: noqa: RUF012 (pydantic copies its defaults)
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import cycle
+from typing import Annotated, Any, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from sandgate.project.reading import Strict, near_miss, parse_jsonl, validated
+from sandgate.project.settings import MAX_INSTANCES, BenchmarkSettings, Seeds
+from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.work import Instance, Split
+
+SPLITS: tuple[Split, ...] = get_args(Split)
+# Each split owns a block of seeds, so a larger count never moves a seed into another split.
+FRESH_SEEDS = range(len(SPLITS) * MAX_INSTANCES, 2**31)
+
+Label = Annotated[
+    str,
+    Field(min_length=1, max_length=2000),
+    BeforeValidator(lambda label: str(label) if type(label) is int else label),
+]
+
+
+class _Line(Strict):
+    key: Label
+    task: Label | None = None
+    split: Split | None = None
+
+
+class _Case(_Line):
+    call: Label
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    expected: Any
+    tolerance: Annotated[float, Field(ge=0)] | None = None
+    privileged: Any = None
+
+
+class _Episode(_Line):
+    seed: int = Field(ge=0)
+    env_kwargs: dict[str, Any] = {}
+    options: dict[str, Any] = {}
+    privileged: Any = None
+
+
+class _Open(BaseModel):
+    """A line whose other keys are the project's own business."""
+
+    model_config = ConfigDict(strict=True, defer_build=True)
+    task: Label | None = None
+    split: Split | None = None
+
+
+class _Custom(_Open):
+    key: Label
+
+
+class _Problem(_Open):
+    key: Label = Field(alias="task_id")
+    prompt: str
+    test: str
+    entry_point: str
+
+
+_LINES: dict[str, type[_Line | _Custom | _Problem]] = {
+    "cases": _Case,
+    "humaneval": _Problem,
+    "gymnasium": _Episode,
+    "python": _Custom,
+    "pytest": _Line,
+}
+
+
+def split_of(key: str) -> Split:
+    """30% train, 50% validation, 20% held-out. Adding or moving lines changes no other's split."""
+    tenth = int.from_bytes(hashlib.sha256(key.encode()).digest()[:8]) % 10
+    return "train" if tenth < 3 else "validation" if tenth < 8 else "heldout"
+
+
+def counted(seeds: Seeds, settings: BenchmarkSettings) -> list[Instance]:
+    instances: list[Instance] = []
+    for block, split in enumerate(SPLITS):
+        first = block * MAX_INSTANCES
+        instances += seeded(range(first, first + getattr(seeds, split)), settings.tasks, split)
+    if settings.kind == "gymnasium":
+        for task, data in settings.tasks.items():
+            validated(_Episode, {**data, "key": task, "seed": 0}, f"benchmark.tasks.{task}")
+    return instances
+
+
+def seeded(seeds: Iterable[int], tasks: Mapping[str, Any], split: Split) -> Iterator[Instance]:
+    """An instance for each seed, with the tasks taking turns."""
+    for seed, task in zip(seeds, cycle(tasks or ["default"])):
+        yield Instance(f"{task}-{seed}", task, split, {**tasks.get(task, {}), "seed": seed})
+
+
+def listed(
+    content: bytes, source: str, settings: BenchmarkSettings, usual: Split | None
+) -> list[Instance]:
+    """The instances of a JSON Lines file. Those that name no split go to `usual`, if given."""
+    instances: list[Instance] = []
+    keys: dict[str, int] = {}
+    questions: dict[bytes, Instance] = {}
+    for number, row in parse_jsonl(content, source):
+        where = f"{source}, line {number}"
+        if len(instances) == MAX_INSTANCES:
+            raise BadInput(f"{where}: more than the limit of {MAX_INSTANCES:,} instances")
+        instance = _instance(row, where, settings, usual)
+        if (first := keys.setdefault(instance.key, number)) != number:
+            raise BadInput(f"{where}: the key {instance.key!r} is already on line {first}")
+        twin = questions.setdefault(question(instance, settings.kind), instance)
+        if twin.split != instance.split:
+            raise BadInput(
+                f"{where}: {instance.key!r} ({instance.split}) is the same instance as "
+                f"{twin.key!r} ({twin.split}, line {keys[twin.key]}); keep it in one split"
+            )
+        instances.append(instance)
+    if not instances:
+        raise BadInput(f"{source}: holds no instances")
+    return instances
+
+
+def question(instance: Instance, kind: str) -> bytes:
+    """A digest of what the agent is asked. It is equal for an instance under another key."""
+    data = instance.data
+    asked: Any = {name: value for name, value in data.items() if name != "privileged"}
+    if kind == "cases":
+        asked = [data["call"], data["args"], data.get("kwargs", {})]
+    elif kind == "python":  # its judge may read the task, or go by the key alone
+        asked = [instance.task, asked or instance.key]
+    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).digest()
+
+
+def _instance(
+    row: dict[str, Any], where: str, settings: BenchmarkSettings, usual: Split | None
+) -> Instance:
+    line = validated(_LINES[settings.kind], row, where)
+    data = {name: value for name, value in row.items() if name not in ("key", "task", "split")}
+    task = line.task or "default"
+    if settings.kind == "cases":
+        data.setdefault("args", [])
+        if data.get("tolerance", 0) is None:
+            del data["tolerance"]
+    elif settings.kind == "humaneval":  # above all, without the canonical solution
+        data = {name: row[name] for name in ("prompt", "test", "entry_point")}
+    elif settings.kind == "pytest":
+        data = {"call": "run", "args": [line.key, settings.args], "expected": "passed"}
+        task = line.task or line.key.partition("::")[0]
+    if settings.tasks and task not in settings.tasks:
+        hint = near_miss(task, settings.tasks)
+        raise BadInput(f"{where}: the task {task!r} is not in benchmark.tasks{hint}")
+    split = line.split or usual or split_of(line.key)
+    return Instance(line.key, task, split, settings.tasks.get(task, {}) | data)

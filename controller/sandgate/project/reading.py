@@ -1,0 +1,200 @@
+"""The one reader of what users write: JSON, JSON Lines and TOML, into checked models.
+
+Every refusal is a `BadInput` that names the file and the line or key.
+"""
+
+import difflib
+import gzip
+import io
+import json
+import math
+import re
+import tomllib
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from sandgate_sandbox.errors import BadInput
+
+MIB = 1 << 20
+MAX_LINE_BYTES = 32 * MIB
+MAX_DEPTH = 64
+MAX_PROBLEMS = 10
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def near_miss(word: str, known: Iterable[str]) -> str:
+    """` (did you mean 'x'?)`, or nothing."""
+    lowered = {name.lower(): name for name in known}
+    near = difflib.get_close_matches(word[:100].lower().strip(), lowered, 1)
+    return f" (did you mean {lowered[near[0]]!r}?)" if near else ""
+
+
+class Strict(BaseModel):
+    """A model that converts nothing, and answers an unknown key with the near miss."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True
+    )
+
+    @classmethod
+    def hint(cls, key: str) -> str:
+        return near_miss(key, cls.model_fields)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict) and (unknown := data.keys() - cls.model_fields.keys()):
+            keys = sorted(map(str, unknown))[:MAX_PROBLEMS]
+            raise ValueError("; ".join(f"unknown key {k[:100]!r}{cls.hint(k)}" for k in keys))
+        return data
+
+
+def validated(model: type[Model], data: Any, source: str) -> Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        problems = map(_explained, error.errors()[:MAX_PROBLEMS])
+        raise BadInput(f"{source}: {'; '.join(problems)}") from None
+
+
+def _explained(problem: Mapping[str, Any]) -> str:
+    message, given = problem["msg"].removeprefix("Value error, "), problem["input"]
+    if problem["type"] == "missing":
+        message = "this key is required"
+    elif problem["type"] == "model_type":
+        message = "must be a table of keys and values"
+    elif problem["type"] != "value_error" and isinstance(given, str | int | float):
+        choices = re.findall(r"'(\w+)'", message) if problem["type"] == "literal_error" else []
+        message += f", not {given!r:.80}{near_miss(str(given), choices)}"
+    where = ".".join(str(part)[:100] for part in problem["loc"])
+    return f"{where}: {message}" if where else str(message)
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            # `read(n)` reserves n bytes, so a small file is not asked for the whole limit.
+            size = path.stat().st_size
+            data = b"" if size > limit else file.read() if size else file.read(limit + 1)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    if max(size, len(data)) > limit:
+        raise BadInput(f"{path}: larger than the limit of {limit / MIB:.4g} MiB")
+    return data
+
+
+def unreadable(path: Path, error: OSError) -> BadInput:
+    missing = isinstance(error, FileNotFoundError)
+    hint = near_miss(path.name, (p.name for p in path.parent.glob("*"))) if missing else ""
+    return BadInput(f"{path}: {error.strerror or error}{hint}")
+
+
+def decode(data: bytes, source: str) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        where = f"{source}, line {line}" if line > 1 else source
+        raise BadInput(f"{where}: not UTF-8 text; save it as UTF-8") from None
+
+
+def parse_toml(data: bytes, source: str) -> dict[str, Any]:
+    try:
+        document = tomllib.loads(decode(data, source))
+        check_depth(document)
+    except (ValueError, RecursionError) as error:
+        raise _refusal(source, error) from None
+    return document
+
+
+def parse_json(data: bytes, source: str) -> Any:
+    """JSON without duplicate keys, NaN or infinities, nested at most `MAX_DEPTH` deep."""
+    text = decode(data, source)
+    try:
+        document = _DECODER.decode(text)
+        if text.count("[") + text.count("{") > MAX_DEPTH:
+            check_depth(document)
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in text else ""
+        cause = error.msg.removesuffix(" at")
+        raise BadInput(f"{source}, {line}column {error.colno}: not valid JSON ({cause})") from None
+    except (ValueError, RecursionError) as error:
+        raise _refusal(source, error) from None
+    return document
+
+
+def read_jsonl(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object of a JSON Lines file, plain or gzip, with its line number. It streams."""
+    try:
+        with path.open("rb") as file:
+            yield from _objects(file, str(path), math.inf)
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def parse_jsonl(
+    data: bytes, source: str, limit: int = 256 * MIB
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """`read_jsonl` for bytes at hand, which may unpack to at most `limit` bytes."""
+    return _objects(io.BufferedReader(io.BytesIO(data)), source, limit)
+
+
+def check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        groups = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, _NESTS)]
+        if not groups:
+            return
+        level = [item for group in groups for item in group]
+    raise ValueError(_TOO_DEEP)
+
+
+def _objects(
+    file: "io.BufferedReader[Any]", source: str, limit: float
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+    size = 0
+    try:
+        for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), 1):
+            size += len(line)
+            if size > limit:
+                raise BadInput(f"{source}: unpacks to more than the limit of {limit / MIB:g} MiB")
+            where = f"{source}, line {number}"
+            if len(line) > MAX_LINE_BYTES:
+                raise BadInput(f"{where}: longer than the limit of {MAX_LINE_BYTES // MIB} MiB")
+            if line := line.removeprefix(b"\xef\xbb\xbf").rstrip():
+                if not line.lstrip().startswith(b"{") or line.lstrip() == b"{":
+                    decode(line, where)
+                    raise BadInput(f"{where}: JSON Lines needs one whole {{...}} object a line")
+                yield number, parse_json(line, where)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise BadInput(f"{source}: damaged gzip data ({error})") from None
+
+
+def _refusal(source: str, error: Exception) -> BadInput:
+    return BadInput(f"{source}: {_TOO_DEEP if isinstance(error, RecursionError) else error}")
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key[:100]!r} appears twice in one object")
+    return table
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:40]} is not a finite number")
+    return number
+
+
+_NESTS = (dict, list, tuple)
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_float=_finite, parse_constant=_finite)

@@ -1,0 +1,265 @@
+"""`sandgate.toml`. docs/configuration.md says what each setting does."""
+# ruff: noqa: RUF012 (pydantic copies its defaults)
+
+import json
+import posixpath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from sandgate.project.agent import AgentConfig
+from sandgate.project.candidate import KINDS, Kind
+from sandgate.project.reading import Strict, near_miss, parse_toml, validated
+from sandgate.rules.patches import check_keys, leaves, value_at
+from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.work import Split
+
+SETTINGS_FILE = "sandgate.toml"
+MAX_INSTANCES = 1_000_000
+OLLAMA = "http://127.0.0.1:11434/v1"
+
+
+def _inside_project(path: str) -> str:
+    path = posixpath.normpath(path.replace("\\", "/"))
+    if path.split("/")[0] in ("", "..") or "\0" in path:
+        raise ValueError(f"{path!r} is not inside the project's folder")
+    return path
+
+
+ProjectPath = Annotated[str, AfterValidator(_inside_project)]
+Text = Annotated[str, Field(min_length=1)]
+Slug = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=64)]
+Seconds = Annotated[float, Field(gt=0, le=1e9)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=0, le=MAX_INSTANCES // 3)]
+
+
+class AgentSettings(AgentConfig):
+    source: ProjectPath = "agent"
+    exclude: list[Text] = []
+
+
+class Seeds(Strict):
+    train: Count = 0
+    validation: Count
+    heldout: Count = 0
+
+
+# The keys that each kind of benchmark requires, and those that it may have.
+_EPISODES = {"path", "split", "seeds", "tasks", "replayable"}
+_BENCHMARK_KEYS = {
+    "cases": ({"path"}, {"split", "tasks", "tolerance", "replayable"}),
+    "humaneval": ({"path"}, {"split"}),
+    "gymnasium": ({"env_id", "success_return"}, {"max_steps", *_EPISODES}),
+    "python": ({"judge"}, {"files", *_EPISODES}),
+    "pytest": ({"path"}, {"split", "tests", "args"}),
+}
+
+
+class BenchmarkSettings(Strict):
+    kind: Literal["cases", "humaneval", "gymnasium", "python", "pytest"]
+    path: ProjectPath | None = None
+    split: Split | None = None  # for lines that name none; else each gets one from its key
+    seeds: Seeds | None = None
+    tasks: dict[Text, dict[str, Any]] = {}  # name -> data for its instances; or a list of names
+    replayable: bool = True
+    tolerance: Annotated[float, Field(ge=0)] | None = None
+    env_id: Text | None = None
+    success_return: float | None = None
+    max_steps: Annotated[int, Field(ge=1)] | None = None
+    judge: ProjectPath | None = None
+    files: list[ProjectPath] = []
+    tests: list[Text] = []
+    args: list[str] = []
+
+    @property
+    def trusted_paths(self) -> list[str]:
+        """The files and folders that the agent must never see."""
+        return [path for path in (self.path, self.judge, *self.files) if path]
+
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _names_alone(cls, tasks: Any) -> Any:
+        if isinstance(tasks, list) and all(isinstance(task, str) for task in tasks):
+            return {task: {} for task in tasks}
+        return tasks
+
+    @model_validator(mode="after")
+    def _fits_kind(self) -> Self:
+        required, optional = _BENCHMARK_KEYS[self.kind]
+        if missing := required - self.model_fields_set:
+            raise ValueError(f"a {self.kind} benchmark needs {' and '.join(sorted(missing))}")
+        if idle := self.model_fields_set - required - optional - {"kind"}:
+            raise ValueError(f"a {self.kind} benchmark has no use for {', '.join(sorted(idle))}")
+        if (self.path is None) == (self.seeds is None):
+            raise ValueError("needs either a seeds table or a path to instances, and not both")
+        if self.seeds and self.split:
+            raise ValueError("split has no use beside seeds, which has a count for each split")
+        if self.judge and not self.judge.endswith(".py"):
+            raise ValueError(f"judge must be a Python file, such as 'judge.py': {self.judge!r}")
+        return self
+
+
+class Safety(Strict):
+    low: float | list[float] | None = None
+    high: float | list[float] | None = None
+    max_delta: Annotated[float, Field(gt=0)] | None = None
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        sides = [side for side in (self.low, self.high) if side is not None]
+        lengths = {len(side) for side in sides if isinstance(side, list)} or {1}
+        if len(lengths) > 1 or 0 in lengths:
+            raise ValueError("low and high must have one entry for each part of the action")
+        bounds = [side if isinstance(side, list) else [side] * max(lengths) for side in sides]
+        if any(pair[0] > pair[-1] for pair in zip(*bounds, strict=True)):
+            raise ValueError("low is above high")
+        return self
+
+
+class Trace(Strict):
+    max_bytes: int = Field(1 << 20, ge=1024, le=64 << 20)
+
+
+class Scorers(Strict):
+    metric: Text | None = None  # a key of `Result.metrics`, tested in place of success
+    higher_is_better: bool = True
+
+    @model_validator(mode="after")
+    def _names_metric(self) -> Self:
+        if self.metric is None and not self.higher_is_better:
+            raise ValueError("higher_is_better needs a metric")
+        return self
+
+
+class Endpoint(Strict):
+    """A model behind an OpenAI-compatible API."""
+
+    url: Annotated[str, Field(pattern=r"^https?://[^\s@/]+(/\S*)?$")] = OLLAMA
+    name: Text
+    key_env: Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")] | None = None
+
+
+class BrokeredModel(Endpoint):
+    max_calls: int = Field(8, ge=1)
+    max_tokens: int = Field(4096, ge=1)
+
+
+class Range(Strict):
+    low: float
+    high: float
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError("low must be below high")
+        return self
+
+
+class Evolution(Strict):
+    # What a candidate may be, and where it runs.
+    allowed_kinds: list[Kind] = Field(list(KINDS), min_length=1)
+    protected: list[Text] = []
+    policy: Text | None = None  # None: by the benchmark's kind; see `Settings.policy_name`
+
+    # The gate.
+    alpha: float = Field(0.05, gt=0, lt=1)
+    max_safety_increase: float = Field(0.0, ge=0)
+    max_task_regression: Share = 0.1
+    max_latency_p95_ms: Annotated[float, Field(gt=0)] | None = None
+
+    # Who needs a person.
+    auto_promote: bool = False
+    critical_components: list[Text] = []
+    require_human_approval_for_critical: bool = True
+    min_confidence: Share = 0.5
+    physical_deployment: bool = False
+
+    # The loop.
+    enabled: bool = False
+    interval_seconds: Seconds = 3600
+    cooldown_seconds_after_failure: float = Field(7200, ge=0, le=1e9)
+    max_concurrent_sia_tasks: int = Field(1, ge=1, le=64)
+    max_cpu_before_sia: Annotated[float, Field(ge=0, le=100)] | None = None  # None: the host's
+    sia_cli_timeout_seconds: Seconds = 600
+    sia_rollback_timeout_seconds: Seconds = 120
+    standing_directive: Text | None = None
+    standing_directive_interval_seconds: Seconds = 86_400
+    search: dict[str, Range] = {}  # by dotted path, such as `agent.params.kp`
+    models: list[Endpoint] = []  # for the LLM proposer; the first that answers is used
+
+    @field_validator("search", mode="before")
+    @classmethod
+    def _pairs_by_path(cls, search: Any) -> Any:
+        """Users write `kp = [0.1, 8]`, with or without `agent.params.` in front."""
+        if not isinstance(search, dict):
+            return search
+        ranges = {}
+        for path, pair in leaves(search):
+            if not (isinstance(pair, list) and len(pair) == 2):
+                raise ValueError(f"{path} must be [low, high]")
+            name = path.removeprefix("agent.params.")
+            ranges[f"agent.params.{name}"] = {"low": pair[0], "high": pair[1]}
+        return ranges
+
+
+class Settings(Strict):
+    schema_version: Literal[1] = 1
+    name: Slug
+    agent: AgentSettings = Field(default_factory=AgentSettings)
+    benchmark: BenchmarkSettings
+    regressions: dict[Slug, BenchmarkSettings] = {}
+    safety: Safety = Field(default_factory=Safety)
+    trace: Trace = Field(default_factory=Trace)
+    scorers: Scorers = Field(default_factory=Scorers)
+    env: dict[str, Any] = {}
+    model: BrokeredModel | None = None
+    evolution: Evolution = Field(default_factory=Evolution)
+
+    @property
+    def benchmarks(self) -> list[BenchmarkSettings]:
+        return [self.benchmark, *self.regressions.values()]
+
+    @property
+    def policy_name(self) -> str:
+        kinds = {benchmark.kind for benchmark in self.benchmarks}
+        usual = "pytest" if "pytest" in kinds else "numeric" if "gymnasium" in kinds else "default"
+        return self.evolution.policy or usual
+
+    @classmethod
+    def hint(cls, key: str) -> str:
+        sections: dict[str, type[Strict]] = {
+            "evolution": Evolution,
+            "safety": Safety,
+            "agent": AgentSettings,
+        }
+        home = next((name for name, model in sections.items() if key in model.model_fields), None)
+        return f" (it belongs under [{home}])" if home else super().hint(key)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        config = {"agent": {"params": self.agent.params}}
+        for path in self.evolution.search:
+            if type(value_at(config, path)) not in (int, float):
+                name = path.removeprefix("agent.params.")
+                hint = near_miss(name, dict(leaves(self.agent.params)).keys() - {name})
+                raise ValueError(f"evolution.search: {name} is not a number in agent.params{hint}")
+        metric, kind = self.scorers.metric, self.benchmark.kind
+        offered = ("return", "steps") if kind == "gymnasium" else ()
+        if metric and kind != "python" and metric not in offered:
+            has = " and ".join(offered) or "none"
+            raise ValueError(f"scorers.metric: {metric!r} is unknown; a {kind} benchmark has {has}")
+        return self
+
+
+def parse_settings(data: bytes, source: str = SETTINGS_FILE) -> Settings:
+    document = parse_toml(data, source)
+    if isinstance(version := document.get("schema_version"), int) and version > 1:
+        raise BadInput(f"{source}: schema_version {version} needs a newer Sandgate")
+    for path, value in leaves(document):
+        try:
+            json.dumps(value, allow_nan=False)
+        except (TypeError, ValueError):
+            raise BadInput(f"{source}: {path}: dates, nan and inf are not accepted") from None
+    check_keys(document.get("agent"), f"{source}: agent")
+    return validated(Settings, document, source)

@@ -1,0 +1,124 @@
+"""The first stage: all that can be said against a candidate without running it.
+
+1. Its parent is the active version.
+2. The project allows its kind.
+3. It stays out of protected scope.
+4. Its content is what its kind says.
+5. It applies, and leaves a well-formed agent.
+6. It changes something.
+7. Its Python files compile.
+"""
+
+import codecs
+import io
+import tokenize
+import warnings
+
+from sandgate.project.agent import AgentConfig
+from sandgate.project.candidate import TABLES, Candidate
+from sandgate.project.definition import Project
+from sandgate.project.files import check_bundle
+from sandgate.project.reading import MIB, near_miss, validated
+from sandgate.project.state import (
+    AgentState,
+    Artifacts,
+    apply,
+    artifact_digest,
+    no_artifacts,
+    patched_config,
+)
+from sandgate.rules.patches import flatten, leaves, value_at
+from sandgate.rules.scope import check_protected_scope
+from sandgate_sandbox.errors import BadInput
+
+MAX_PYTHON_BYTES = MIB
+MAX_REASONS = 20
+_FILENAME = "<candidate>"
+warnings.filterwarnings("ignore", module=_FILENAME)  # the compiler's, about a candidate's code
+
+
+def static_check(
+    project: Project,
+    state: AgentState,
+    parent_id: str,
+    candidate: Candidate,
+    artifacts: Artifacts = no_artifacts,
+) -> list[str]:
+    """Why the candidate may not run on `state`, the active version; empty if it may."""
+    reasons = []
+    if candidate.parent_id not in (None, parent_id):  # 1
+        reasons.append(f"stale parent: made for {candidate.parent_id}, but {parent_id} is active")
+    allowed = project.settings.evolution.allowed_kinds
+    if candidate.kind not in allowed:  # 2
+        reasons.append(f"kind: {candidate.kind} is not allowed here, only {', '.join(allowed)}")
+    reasons += check_protected_scope(candidate, project.protected)  # 3
+    try:
+        reasons = reasons or _misfits(candidate) or _faults(project, state, candidate, artifacts)
+    except BadInput as error:
+        reasons = [f"schema: {error}"]
+    if len(reasons) > MAX_REASONS:
+        reasons[MAX_REASONS:] = [f"and {len(reasons) - MAX_REASONS} more"]
+    return [reason[:2000] for reason in reasons]
+
+
+def syntax_problem(source: bytes) -> str | None:
+    """Compiling runs none of the code, and the compiler bounds its own nesting."""
+    if len(source) > MAX_PYTHON_BYTES:
+        return f"larger than the limit of {MAX_PYTHON_BYTES // MIB} MiB for a Python file"
+    try:
+        # Under an encoding such as UTF-7, what reads as a comment can be code.
+        lines = io.BytesIO(source.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+        encoding, _ = tokenize.detect_encoding(lines.readline)
+        if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig", "ascii", "iso8859-1"):
+            return f"declares the encoding {encoding}, but a candidate's files are UTF-8"
+        compile(source, _FILENAME, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        return f"line {error.lineno}: {error.msg}" if error.lineno else error.msg
+    except (RecursionError, MemoryError):
+        return "nested too deeply to compile"
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def _misfits(candidate: Candidate) -> list[str]:  # 4
+    kind, tables = candidate.kind, TABLES[candidate.kind]
+    reasons = []
+    for path, value in flatten(candidate.patch).items():
+        table = path.split(".")[1]
+        if table not in AgentConfig.model_fields:
+            hint = near_miss(table, AgentConfig.model_fields) or " (parameters are in agent.params)"
+            reasons.append(f"schema: {path}: agent has no {table!r}{hint}")
+        elif table not in tables:
+            fits = next(other for other, its in TABLES.items() if its[0] == table)
+            reasons.append(f"kind: a {kind} cannot change {path}; that takes a {fits}")
+        elif table == "artifacts" and value is not None and not artifact_digest(value):
+            reasons.append(f"schema: {path} must be 'sha256:' and an uploaded artifact's digest")
+    if candidate.files and kind != "skill":
+        reasons.append(f"kind: a {kind} cannot change files; that takes a skill")
+    if kind == "skill" and not (candidate.files or "agent.entry" in flatten(candidate.patch)):
+        reasons.append("kind: a skill must change a file or agent.entry")
+    return reasons
+
+
+def _faults(
+    project: Project, state: AgentState, candidate: Candidate, artifacts: Artifacts
+) -> list[str]:
+    old, config = state.bundle.files, {"agent": dict(state.config)}
+    for path, value in flatten(candidate.patch).items():  # 5
+        if value is None and value_at(config, path) is None:
+            raise BadInput(f"there is no {path} to delete{near_miss(path, dict(leaves(config)))}")
+    for path, text in candidate.files.items():
+        if text is None and path not in old:
+            raise BadInput(f"there is no file {path!r} to delete{near_miss(path, old)}")
+    validated(AgentConfig, patched_config(state, candidate), "agent")
+    after = apply(state, candidate, artifacts)
+    check_bundle(after.bundle.files, "files")
+    project.check_callable(after)
+    if after.digest == state.digest:  # 6
+        return ["no change: the candidate is the same as the active version"]
+    return [  # 7
+        f"syntax: {path}: {problem}"
+        for path, source in after.bundle.files.items()
+        if path.endswith(".py") and source != old.get(path) and (problem := syntax_problem(source))
+    ]

@@ -1,0 +1,96 @@
+"""Patches: changes to nested tables, by dotted path.
+
+1. `{"a.b": 1}` and `{"a": {"b": 1}}` say the same: set `a.b`, and keep the rest of `a`.
+2. `null` deletes. A list or an empty table is a value, and is set whole.
+3. A parent is applied before its children, whatever the order of the keys. So
+   `{"a": null, "a.b": 1}` replaces all of `a`.
+4. No key is empty or holds a dot, so a dotted path names exactly one place.
+"""
+
+import copy
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from sandgate_sandbox.errors import BadInput
+
+Patch = Mapping[str, Any]
+
+
+def leaves(patch: Patch) -> Iterator[tuple[str, Any]]:
+    """Every dotted path that a patch writes, with its value, well-formed or not."""
+    for path, value in patch.items():
+        if isinstance(value, dict) and value:
+            for key, inner in value.items():
+                yield from leaves({f"{path}.{key}": inner})
+        else:
+            yield path, value
+
+
+def flatten(patch: Patch) -> dict[str, Any]:
+    """The one spelling of a patch: a dotted path to each value, parents first."""
+    flat: dict[str, Any] = {}
+    for path, value in patch.items():
+        check_keys(value, path)
+    for path, value in leaves(patch):
+        if not all(key and key == key.strip() for key in path.split(".")):
+            raise BadInput(f"the path {path!r} has a part that is empty or padded with spaces")
+        if path in flat:
+            raise BadInput(f"{path} is set twice")
+        flat[path] = value
+    return dict(sorted(flat.items()))
+
+
+def check_keys(value: Any, path: str) -> None:
+    for key, inner in value.items() if isinstance(value, dict) else ():
+        if "." in key or not key or key != key.strip():
+            raise BadInput(f"{path}: the key {key!r} is empty, padded or holds a dot")
+        check_keys(inner, f"{path}.{key}")
+
+
+def apply_patch(config: Mapping[str, Any], patch: Patch) -> dict[str, Any]:
+    result = copy.deepcopy(dict(config))
+    for path, value in flatten(patch).items():
+        *parents, last = path.split(".")
+        table = result
+        for depth, key in enumerate(parents, 1):
+            table = table.setdefault(key, {})
+            if not isinstance(table, dict):
+                parent = ".".join(parents[:depth])
+                raise BadInput(f"{path}: {parent} is not a table, so it can only be set whole")
+        if value is None:
+            table.pop(last, None)
+        else:
+            table[last] = copy.deepcopy(value)
+    return result
+
+
+def effective_patch(patches: Iterable[Patch]) -> dict[str, Any]:
+    """The one patch that does what these do, applied oldest to newest."""
+    total: dict[str, Any] = {}
+    for flat in map(flatten, patches):
+        total = {p: v for p, v in total.items() if not any(q in flat for q in ancestry(p))} | flat
+    return total
+
+
+def changes(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """`(path, old, new)` for each value that differs. None stands for an absent value."""
+    old, new = ({} if side is None else side for side in (before, after))
+    if isinstance(old, dict) and isinstance(new, dict) and (old or new):
+        for key in sorted(old.keys() | new.keys()):
+            yield from changes(old.get(key), new.get(key), f"{path}.{key}" if path else key)
+    # Compared as JSON, since to Python `True == 1`.
+    elif json.dumps(before, sort_keys=True) != json.dumps(after, sort_keys=True):
+        yield path, before, after
+
+
+def value_at(config: Any, path: str) -> Any:
+    for key in path.split("."):
+        config = config.get(key) if isinstance(config, dict) else None
+    return config
+
+
+def ancestry(path: str, separator: str = ".") -> list[str]:
+    """`a.b.c` gives `a`, `a.b` and `a.b.c`."""
+    parts = path.split(separator)
+    return [separator.join(parts[:end]) for end in range(1, len(parts) + 1)]
