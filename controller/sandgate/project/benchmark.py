@@ -15,6 +15,7 @@ from sandgate.project.files import under
 from sandgate.project.instances import FRESH_SEEDS, counted, listed, seeded
 from sandgate.project.settings import BenchmarkSettings, Settings
 from sandgate.rules.scope import matching
+from sandgate.rules.stats import fewest_pairs
 from sandgate_sandbox.errors import BadInput
 from sandgate_sandbox.work import Agent, Bundle, Instance, Judge, Split
 
@@ -82,14 +83,9 @@ def suite_patterns(settings: BenchmarkSettings) -> tuple[str, ...]:
     return (*PYTEST_FILES, *settings.tests) if settings.kind == "pytest" else ()
 
 
-def wins_needed(alpha: float) -> int:
-    """The fewest wins that pass an exact one-sided test: n wins and no loss give p = 2^-n."""
-    return next(wins for wins in range(1, 1100) if 0.5**wins < alpha)
-
-
 def too_small(benchmark: Benchmark, alpha: float) -> str | None:
     """Why no candidate can pass this benchmark, if none can."""
-    have, need = len(benchmark.instances("validation")), wins_needed(alpha)
+    have, need = len(benchmark.instances("validation")), fewest_pairs(alpha)
     if have >= need:
         return None
     return (

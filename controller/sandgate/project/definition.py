@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from sandgate.project.benchmark import Benchmark, build_benchmark, suite_patterns, too_small
@@ -30,7 +31,7 @@ class Project:
         for own in settings.benchmarks:
             for path in filter(None, (own.path, own.judge)):
                 _require(path, files)
-        self.base = base_state(settings, files)
+        self.base = _base_state(settings, files)
         self.benchmark = build_benchmark(
             settings.benchmark, settings, files.files, self.base.bundle
         )
@@ -57,8 +58,10 @@ class Project:
         # Users name a file from the project's folder as often as from the agent's.
         prefix = f"{settings.agent.source}/"
         named += [f"/{name.removeprefix(prefix)}" for name in named if name.startswith(prefix)]
-        named += [name for name in withheld(settings) if name[1:] not in self.base.bundle.files]
-        return (*named, *(name for own in settings.benchmarks for name in suite_patterns(own)))
+        withheld = (path.removeprefix(prefix) for path in settings.trusted_paths)
+        own = self.base.bundle.files
+        named += [f"/{name}" for name in withheld if not any(under(path, name) for path in own)]
+        return (*named, *(name for each in settings.benchmarks for name in suite_patterns(each)))
 
     def trial(self, state: AgentState, benchmark: Benchmark | None = None) -> Trial:
         benchmark = benchmark or self.benchmark
@@ -112,9 +115,16 @@ def read_project(folder: Path) -> Project:
     """The project in a folder. Only the files that its settings name are read."""
     folder = folder.parent if folder.name == SETTINGS_FILE else folder
     settings = read_settings(folder)
-    trusted = [path for own in settings.benchmarks for path in own.trusted_paths]
-    paths = [SETTINGS_FILE, *(path for root in trusted for path in _listing(folder, root, []))]
-    return Project(Bundle(read_files(folder, paths) | agent_files(folder, settings)))
+    trusted = [path for root in settings.trusted_paths for path in _listing(folder, root, [])]
+    agent = _listing(folder, settings.agent.source, settings.agent.exclude)
+    return Project(Bundle(read_files(folder, chain(trusted, agent))))
+
+
+def read_agent(folder: Path) -> AgentState:
+    """The base version of the project in a folder, whatever the state of its benchmarks."""
+    settings = read_settings(folder)
+    agent = _listing(folder, settings.agent.source, settings.agent.exclude)
+    return _base_state(settings, Bundle(read_files(folder, agent)))
 
 
 def read_settings(folder: Path) -> Settings:
@@ -126,19 +136,9 @@ def read_settings(folder: Path) -> Settings:
     return parse_settings(read_bytes(path if folder.exists() else folder, 4 * MIB), str(path))
 
 
-def agent_files(folder: Path, settings: Settings) -> dict[str, bytes]:
-    return read_files(folder, _listing(folder, settings.agent.source, settings.agent.exclude))
-
-
-def withheld(settings: Settings) -> list[str]:
-    """Patterns for the settings, cases and judge, should the agent's folder hold them."""
-    paths = [SETTINGS_FILE, *(path for own in settings.benchmarks for path in own.trusted_paths)]
-    return [f"/{path.removeprefix(settings.agent.source + '/')}" for path in paths]
-
-
-def base_state(settings: Settings, project: Bundle) -> AgentState:
+def _base_state(settings: Settings, project: Bundle) -> AgentState:
     source, skip = settings.agent.source, (*STRAY, *settings.agent.exclude)
-    trusted = [SETTINGS_FILE, *(path for own in settings.benchmarks for path in own.trusted_paths)]
+    trusted = settings.trusted_paths
     secrets = {
         project.files.get(path): path
         for own in settings.benchmarks

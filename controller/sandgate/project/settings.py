@@ -72,11 +72,6 @@ class BenchmarkSettings(Strict):
     tests: list[Text] = []
     args: list[str] = []
 
-    @property
-    def trusted_paths(self) -> list[str]:
-        """The files and folders that the agent must never see."""
-        return [path for path in (self.path, self.judge, *self.files) if path]
-
     @field_validator("tasks", mode="before")
     @classmethod
     def _names_alone(cls, tasks: Any) -> Any:
@@ -219,6 +214,12 @@ class Settings(Strict):
     @property
     def benchmarks(self) -> list[BenchmarkSettings]:
         return [self.benchmark, *self.regressions.values()]
+
+    @property
+    def trusted_paths(self) -> list[str]:
+        """The files and folders that the agent must never see."""
+        named = (path for own in self.benchmarks for path in (own.path, own.judge, *own.files))
+        return [SETTINGS_FILE, *filter(None, named)]
 
     @property
     def policy_name(self) -> str:

@@ -1,0 +1,47 @@
+"""The arguments and options by which `check` and `submit` take candidates."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+_PARAMETERS = {
+    "sources": click.argument("sources", metavar="[CANDIDATE]...", nargs=-1),
+    "settings": click.option(
+        "--set",
+        "settings",
+        metavar="PATH=VALUE",
+        multiple=True,
+        help="Change a setting, such as agent.params.kp=2. Repeat it to change several at once.",
+    ),
+    "artifacts": click.option(
+        "--artifact",
+        "artifacts",
+        metavar="[NAME=]FILE",
+        multiple=True,
+        help="A file that a policy_ref names by digest. With NAME, sets agent.artifacts.NAME.",
+    ),
+    "generator": click.option("--generator", metavar="NAME@VERSION", help="Who made the change."),
+    "rationale": click.option("--rationale", "-m", metavar="TEXT", help="Why it should be better."),
+}
+_HELP = (
+    "Each CANDIDATE is a JSON file, an edited copy of the agent's folder, or a file that holds a "
+    "git diff (- reads standard input). Of several, the best that passes is selected."
+)
+
+
+def candidate_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command `forms`, a `Forms`. Put it below the command's own arguments."""
+
+    @functools.wraps(command)
+    def with_forms(*args: Any, **options: Any) -> None:
+        from sandgate.project.forms import Forms
+
+        forms = Forms(**{name: options.pop(name) for name in _PARAMETERS})
+        command(*args, forms=forms, **options)
+
+    with_forms.__doc__ = f"{(command.__doc__ or '').rstrip()}\n\n    {_HELP}"
+    for parameter in reversed(_PARAMETERS.values()):
+        parameter(with_forms)
+    return with_forms

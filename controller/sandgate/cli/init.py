@@ -1,0 +1,72 @@
+"""`sandgate init`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from sandgate.cli.terminal import json_option, print_json, say
+
+# Kind -> its example, and the example's candidate that passes.
+KINDS = {
+    "cases": ("slugs", "skill.json"),
+    "gymnasium": ("cartpole", "recovery_rule.json"),
+    "judge": ("reach", "config_patch.json"),
+    "pytest": ("durations", "fix.diff"),
+    "prompt": ("sentiment", "prompt.json"),
+}
+
+
+@click.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=".")
+@click.option(
+    "--kind",
+    type=click.Choice(list(KINDS)),
+    default="cases",
+    show_default=True,
+    help="What scores the agent: cases with known answers, a Gymnasium environment, a judge in "
+    "Python, a pytest suite, or cases for an agent that asks a language model.",
+)
+@click.option("--collect", is_flag=True, help="Only list a pytest project's tests again.")
+@json_option
+def init(folder: Path, kind: str, collect: bool, as_json: bool) -> None:
+    """Write a small working project into FOLDER, with a candidate to try.
+
+    With --kind pytest in a folder that already has tests, the project is made around those.
+    """
+    from sandgate.project import starting
+    from sandgate.project.definition import read_project
+
+    example, candidate = KINDS[kind]
+    where = shlex.quote(str(folder))
+    written: list[str] = []
+    tests: dict[str, int] = {}
+    if collect or (kind == "pytest" and starting.has_tests(folder)):
+        from sandgate.project.suite import collect_tests
+        from sandgate_sandbox.local import local_lanes
+
+        written = [] if collect else starting.adopt_tests(folder)
+        with local_lanes(1) as lanes:
+            tests = collect_tests(folder, lanes)
+        steps = [f"sandgate check {where} YOUR_FIX.diff"]
+    else:
+        written = starting.copy_example(example, folder)
+        steps = [f"sandgate check {where} {shlex.quote(str(folder / 'candidates' / candidate))}"]
+    project = read_project(folder)
+    if (policy := project.settings.policy_name) != "default" and not tests:
+        steps.insert(0, f"sandgate image build {policy}")
+    if model := project.settings.model:
+        steps.insert(0, f"ollama pull {shlex.quote(model.name)}")
+    notes = project.warnings()
+    if as_json:
+        print_json({"files": [*written, *tests], "tests": tests, "warnings": notes, "next": steps})
+        return
+    for path in written:
+        say(f"Wrote {folder / path}")
+    for path, count in tests.items():
+        say(f"Listed {count} tests in {folder / path}")
+    for note in notes:
+        say(f"Warning: {note}", err=True, fg="yellow")
+    say("\nNext:", bold=True)
+    for step in steps:
+        say(f"  {step}")

@@ -1,0 +1,150 @@
+"""The ways to write a candidate: a JSON file, an edited folder, a diff, or `--set PATH=VALUE`."""
+
+import hashlib
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from sandgate.project.candidate import MAX_CANDIDATE_BYTES, TABLES, Candidate
+from sandgate.project.definition import Project, read_agent
+from sandgate.project.files import MAX_BUNDLE_BYTES, read_files, walk
+from sandgate.project.git_diff import apply_diff
+from sandgate.project.reading import decode, parse_json, read_bytes, validated
+from sandgate.project.settings import SETTINGS_FILE
+from sandgate.project.state import ARTIFACT_FOLDER, AgentState
+from sandgate.rules.patches import changes, leaves
+from sandgate_sandbox.errors import BadInput
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The version that a folder or a diff is compared with."""
+
+    state: AgentState
+    id: str | None = None
+    source: str | None = None  # the project's `agent.source`, where the caller may know it
+    exclude: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, project: Project) -> "Parent":
+        agent = project.settings.agent
+        return cls(project.base, None, agent.source, agent.exclude)
+
+
+@dataclass(frozen=True)
+class Forms:
+    """What a command line says of its candidates."""
+
+    sources: Sequence[str] = ()  # a candidate each; "-" is standard input
+    settings: Sequence[str] = ()  # PATH=VALUE, added to every source, or a candidate by themselves
+    artifacts: Sequence[str] = ()  # FILE to supply it; NAME=FILE also sets agent.artifacts.NAME
+    generator: str | None = None
+    rationale: str | None = None
+
+    def read(self, parent: Callable[[], Parent]) -> tuple[list[Candidate], dict[str, bytes]]:
+        """The candidates, and their artifacts by digest. Only folders and diffs call `parent`."""
+        parent = cache(parent)
+        assigned = [_assignment(text) for text in self.settings]
+        artifacts = {}
+        for text in self.artifacts:
+            name, _, path = ("", "", text) if Path(text).exists() else text.partition("=")
+            data = read_bytes(Path(path or text), MAX_BUNDLE_BYTES)
+            digest = hashlib.sha256(data).hexdigest()
+            artifacts[digest] = data
+            if name:
+                assigned.append((f"agent.artifacts.{name}", f"sha256:{digest}"))
+        patch: dict[str, Any] = {}
+        for path, value in assigned:
+            if path in patch:
+                raise BadInput(f"{path} is set twice; for several candidates, write a file each")
+            patch[path] = value
+        if not (self.sources or patch):
+            raise BadInput("name a candidate: a JSON file, an edited folder, a diff, or --set")
+        drafts = [(source, _draft(source, parent)) for source in self.sources]
+        if not drafts:
+            drafts = [("--set", _unsigned(f"Set {', '.join(patch)}", {}, {}, None))]
+        return [self._finished(source, draft, patch) for source, draft in drafts], artifacts
+
+    def _finished(self, source: str, draft: Any, patch: dict[str, Any]) -> Candidate:
+        if isinstance(draft, dict):
+            given = {"generator": self.generator, "rationale": self.rationale}
+            draft |= {name: value for name, value in given.items() if value is not None}
+            if patch and isinstance(draft.get("patch", {}), dict):
+                draft["patch"] = draft.get("patch", {}) | patch
+            if draft.get("kind") is _FITTING:
+                draft["kind"] = "skill" if draft["files"] else _kind_of(draft["patch"])
+        return validated(Candidate, draft, source)
+
+
+_FITTING = object()  # in place of a kind: whichever fits the finished patch
+
+
+def _unsigned(
+    rationale: str, patch: dict[str, Any], files: Mapping[str, str | None], parent_id: str | None
+) -> dict[str, Any]:
+    change = {"patch": patch, "files": files, "parent_id": parent_id}
+    return {"kind": _FITTING, "generator": "cli@1", "rationale": rationale, **change}
+
+
+def _draft(source: str, parent: Callable[[], Parent]) -> Any:
+    path, limit = Path(source), 2 * MAX_CANDIDATE_BYTES
+    if source != "-" and path.is_dir():
+        return _from_folder(path, parent())
+    data = sys.stdin.buffer.read(limit + 1) if source == "-" else read_bytes(path, limit)
+    source = "standard input" if source == "-" else source
+    if len(data) > limit:
+        raise BadInput(f"{source}: larger than the limit of {limit >> 20} MiB")
+    text = decode(data, source)
+    if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
+        return parse_json(data, source)
+    files = apply_diff(text, parent().state.bundle.files, parent().source, source)
+    return _unsigned(f"Change {', '.join(files)}"[:1000], {}, files, parent().id)
+
+
+def _from_folder(folder: Path, parent: Parent) -> dict[str, Any]:
+    patch = {}
+    if (folder / SETTINGS_FILE).exists():  # a copy of the whole project: only its agent is taken
+        edited = read_agent(folder)
+        new = edited.bundle.files
+        found = changes(dict(parent.state.config), dict(edited.config), "agent")
+        patch = {path: value for path, _, value in found}
+    else:
+        new = read_files(folder, walk(folder, parent.exclude))
+    old = {p: d for p, d in parent.state.bundle.files.items() if not p.startswith(ARTIFACT_FOLDER)}
+    files: dict[str, str | None] = dict.fromkeys(sorted(old.keys() - new.keys()))
+    for path, data in new.items():
+        if path not in old or _plain(data) != _plain(old[path]):
+            try:
+                files[path] = data.decode()
+            except UnicodeDecodeError:
+                raise BadInput(f"{folder / path}: not UTF-8 text; use --artifact for it") from None
+    rationale = f"Change {', '.join([*files, *patch]) or 'nothing'}"[:1000]
+    return _unsigned(rationale, patch, files, parent.id)
+
+
+def _plain(data: bytes) -> bytes:
+    """A copy made on Windows has not changed every file."""
+    return data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    path, equals, value = (part.strip() for part in text.partition("="))
+    if not (path and equals):
+        raise BadInput(f"--set takes PATH=VALUE, such as agent.params.kp=2, not {text!r}")
+    # What was meant as a number or a list must not slip through as text.
+    meant = r"""[\[{"].*|[-+]?(\.?\d[\d._,]*(e[-+]?\d+)?|nan|inf|infinity)|true|false|null"""
+    if not re.fullmatch(meant, value, re.IGNORECASE | re.DOTALL):
+        return path, value
+    try:
+        return path, parse_json(value.encode(errors="replace"), f"--set {path}")
+    except BadInput as error:
+        raise BadInput(f"""{error}; write 0.5, true, [1, 2], or '"text in quotes"'""") from None
+
+
+def _kind_of(patch: Mapping[str, Any]) -> str:
+    tables = {"".join(path.split(".")[1:2]) for path, _ in leaves(patch)}
+    return next((kind for kind, its in TABLES.items() if tables <= set(its)), "config_patch")

@@ -1,0 +1,158 @@
+"""Applies the output of `git diff` or `diff -u` to an agent's files, in memory."""
+
+import codecs
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sandgate.project.diffs import split_lines
+from sandgate.project.reading import near_miss
+from sandgate_sandbox.errors import BadInput
+
+_HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
+_NOT_TEXT = re.compile(r"GIT binary patch|Binary files |(new file mode|index \S+) 1[26]0000")
+# How far from its stated line a hunk is looked for, as the file may have moved on since.
+MAX_DRIFT = 2_000
+
+
+@dataclass
+class _Hunk:
+    start: int
+    old: list[str] = field(default_factory=list)
+    new: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _File:
+    old: str | None  # None for a new file
+    new: str | None  # None for a deleted one
+    hunks: list[_Hunk] = field(default_factory=list)
+    copied: bool = False
+
+
+def apply_diff(
+    text: str, files: Mapping[str, bytes], folder: str | None, source: str
+) -> dict[str, str | None]:
+    """The new text of each file that a diff changes. `folder` is `agent.source`, if known."""
+    entries = _parse(text, source)
+    prefix = _prefix(entries, files, folder)
+    result: dict[str, str | None] = {}
+    for entry in entries:
+        old, new = (path and path.removeprefix(prefix) for path in (entry.old, entry.new))
+        for path in filter(None, (entry.old, entry.new)):
+            if not path.startswith(prefix) or (old and old not in files and old not in result):
+                hint = near_miss(old or "", files)
+                raise BadInput(f"{source}: {path} is not a file of the agent{hint}")
+        try:
+            before = (result[old] or "" if old in result else files[old].decode()) if old else ""
+        except UnicodeDecodeError:
+            raise BadInput(f"{source}: {entry.old} is not UTF-8 text") from None
+        after = _patched(before, entry.hunks, f"{source}: {entry.old or entry.new}")
+        if old and old != new and not entry.copied:
+            result[old] = None
+        if new:
+            result[new] = after
+    return result
+
+
+def _prefix(entries: list[_File], files: Mapping[str, bytes], folder: str | None) -> str:
+    """Where the agent's folder is in the diff's paths, which start at the repository's root."""
+    paths = [path for entry in entries for path in (entry.old, entry.new) if path]
+    cuts = [(p[: m.end()], p[m.end() :]) for p in paths for m in re.finditer("^|/", p)]
+    named = [cut for cut in cuts if folder and f"/{cut[0]}".endswith(f"/{folder}/")]
+    # A diff of new files alone has no path that the agent holds, but may have a folder.
+    plausible = named or (cuts if folder in (None, ".") else [])
+    held = (head for head, rest in plausible if rest in files)
+    return next(held, named[0][0] if named else "")
+
+
+def _parse(text: str, source: str) -> list[_File]:
+    # A diff saved on Windows has CRLF on its own lines too, and those are no part of the change.
+    if re.search(r"^(@@ .* @@|diff --git .*)\r$", text, re.MULTILINE):
+        text = text.replace("\r\n", "\n")
+    lines = split_lines(text if text.endswith("\n") else f"{text}\n")
+    entries: list[_File] = []
+    at = 0
+    while at < len(lines):
+        line, at = lines[at].rstrip("\r\n"), at + 1
+        if line.startswith("diff --git "):
+            names = line.removeprefix("diff --git ")  # the same name twice, unless renamed below
+            name = _path(names[: len(names) // 2])
+            entries.append(_File(name, name))
+        elif line.startswith("--- ") and at < len(lines) and lines[at].startswith("+++ "):
+            if not entries or entries[-1].hunks:
+                old, new = _path(line[4:]), _path(lines[at][4:].rstrip("\r\n"))
+                entries.append(_File(old and (new or old), new))
+            at += 1
+        elif _NOT_TEXT.match(line):
+            raise BadInput(f"{source}, line {at}: a candidate holds text, not binaries or links")
+        elif not entries:
+            continue
+        elif header := _HUNK.match(line):
+            at = _read_hunk(header, lines, at, entries[-1], source)
+        elif line.startswith("new file mode"):
+            entries[-1].old = None
+        elif line.startswith("deleted file mode"):
+            entries[-1].new = None
+        elif moved := re.fullmatch(r"(rename|copy) (from|to) (.+)", line):
+            setattr(entries[-1], "old" if moved[2] == "from" else "new", _unquoted(moved[3]))
+            entries[-1].copied = moved[1] == "copy"
+        elif entries[-1].hunks and lines[at - 2].strip() and re.match(r"\+|-(?!-? ?$)", line):
+            raise BadInput(f"{source}, line {at}: the hunk is longer than its @@ line says")
+        elif line.startswith("From "):  # the next message of `git format-patch`
+            entries.append(_File(None, None))
+    if not entries:
+        raise BadInput(f"{source}: neither a JSON candidate nor a diff that changes a file")
+    return entries
+
+
+def _read_hunk(header: re.Match[str], lines: list[str], at: int, entry: _File, source: str) -> int:
+    had, has = int(header[2] or 1), int(header[3] or 1)
+    hunk = _Hunk(int(header[1]) - bool(had))
+    while (len(hunk.old), len(hunk.new)) != (had, has):
+        # Editors strip the space from an empty line of context.
+        line = "" if at == len(lines) else " \n" if lines[at] == "\n" else lines[at]
+        sides = {" ": (hunk.old, hunk.new), "-": (hunk.old,), "+": (hunk.new,)}.get(line[:1])
+        if not sides:
+            raise BadInput(f"{source}, line {at + 1}: the hunk is shorter than its @@ line says")
+        at += 1
+        if at < len(lines) and lines[at].startswith("\\"):  # \ No newline at end of file
+            line, at = line.removesuffix("\n"), at + 1
+        for side in sides:
+            side.append(line[1:])
+    entry.hunks.append(hunk)
+    return at
+
+
+def _patched(text: str, hunks: list[_Hunk], source: str) -> str:
+    lines = split_lines(text)
+    bare = [line.rstrip("\r\n").removeprefix("\ufeff") for line in lines]
+    crlf = bool(lines) and all(line.endswith("\r\n") for line in lines[:-1] or lines)
+    out: list[str] = []
+    done = 0
+    for hunk in hunks:
+        wanted = [line.rstrip("\r\n").removeprefix("\ufeff") for line in hunk.old]
+        places = (hunk.start + sign * drift for drift in range(MAX_DRIFT) for sign in (1, -1))
+        at = next((p for p in places if p >= done and bare[p : p + len(wanted)] == wanted), None)
+        if at is None:
+            raise BadInput(
+                f"{source}: the hunk at line {hunk.start + 1} does not fit the active version "
+                "(if the change is already in the agent's folder, undo it there first)"
+            )
+        out += lines[done:at]
+        out += [re.sub(r"\r?\n", "\r\n", line) for line in hunk.new] if crlf else hunk.new
+        done = at + len(wanted)
+    return "".join(out + lines[done:])
+
+
+def _path(text: str) -> str | None:
+    name = _unquoted(text.partition("\t")[0])
+    return None if name == "/dev/null" else re.sub(r"^([abciwo12]|\.)/", "", name)
+
+
+def _unquoted(name: str) -> str:
+    """Git writes a name that is not ASCII as a C string of its UTF-8 bytes."""
+    if not re.fullmatch(r'"([^\\"]|\\[0-3][0-7]{2}|\\["\\])*"', name):
+        return name
+    spelled = codecs.decode(name[1:-1].encode(), "unicode_escape")
+    return spelled.encode("latin-1").decode(errors="replace")
