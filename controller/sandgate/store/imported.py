@@ -1,0 +1,32 @@
+"""Traces from production, which every replayable candidate must get through."""
+
+import sqlite3
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Recording(NamedTuple):
+    key: str
+    task: str
+    trace: bytes
+
+
+def add(tx: sqlite3.Connection, project: str, recordings: Iterable[Recording]) -> None:
+    """A trace replaces an earlier one with the same key."""
+    rows = ((project, *recording) for recording in recordings)
+    tx.executemany("INSERT OR REPLACE INTO imported_traces VALUES (?, ?, ?, ?)", rows)
+
+
+def page(tx: sqlite3.Connection, project: str, after: str, limit: int) -> list[Recording]:
+    query = "SELECT key, task, trace FROM imported_traces WHERE project = ? AND key > ?"
+    rows = tx.execute(f"{query} ORDER BY key LIMIT ?", (project, after, limit))
+    return [Recording(*row) for row in rows]
+
+
+def count(tx: sqlite3.Connection, project: str) -> int:
+    query = "SELECT count(*) FROM imported_traces WHERE project = ?"
+    return int(tx.execute(query, (project,)).fetchone()[0])
+
+
+def clear(tx: sqlite3.Connection, project: str) -> None:
+    tx.execute("DELETE FROM imported_traces WHERE project = ?", (project,))

@@ -1,0 +1,35 @@
+"""How many candidates have had a chance against each parent.
+
+Parents and candidates are known by content, so neither a rollback nor a new spelling starts afresh.
+"""
+
+import secrets
+import sqlite3
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+
+class Try(NamedTuple):
+    number: int
+    secret: bytes  # draws the fresh instances
+
+
+def allot(
+    tx: sqlite3.Connection,
+    project: str,
+    parent: str,
+    kind: Literal["validation", "confirmation"],
+    versions: Sequence[str],
+) -> dict[str, Try]:
+    """A version keeps its first number. New ones all get the count that includes them all."""
+    where, against = "WHERE project = ? AND parent = ? AND kind = ?", (project, parent, kind)
+    query = f"SELECT number, secret FROM tries {where} AND version = ?"
+    rows = {version: tx.execute(query, (*against, version)).fetchone() for version in versions}
+    (earlier,) = tx.execute(f"SELECT coalesce(max(number), 0) FROM tries {where}", against).fetchone()
+    number = earlier + sum(row is None for row in rows.values())
+    new = {v: Try(number, secrets.token_bytes(32)) for v, row in rows.items() if row is None}
+    tx.executemany(
+        "INSERT INTO tries VALUES (?, ?, ?, ?, ?, ?)",
+        ((*against, version, *allotted) for version, allotted in new.items()),
+    )
+    return {version: Try(*row) if row else new[version] for version, row in rows.items()}
