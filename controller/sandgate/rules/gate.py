@@ -101,6 +101,11 @@ def decide(tally: Tally, limits: Thresholds, regressions: Mapping[str, Counts] |
     return Gate(**vars(compare(tally, limits.metric)), passed=passed, checks=found)
 
 
+def passes(tally: Tally, limits: Thresholds) -> bool:
+    """Whether all checks pass but the fifth, whose benchmarks are worth running only then."""
+    return all(check.passed for check in checks(tally, limits, {}))
+
+
 def checks(
     tally: Tally, limits: Thresholds, regressions: Mapping[str, Counts] | None
 ) -> list[Check]:

@@ -1,0 +1,31 @@
+"""Short runs of the simulations whose full figures are in docs/gate.md."""
+
+from benchmarks import gate as simulation
+
+from sandgate.rules import confirmation
+
+
+def test_the_levels_of_all_tries_sum_to_less_than_alpha():
+    assert 0.0499 < sum(confirmation.level(0.05, tries) for tries in range(1, 10_000)) < 0.05
+
+
+def test_fixed_cases_confirm_less_readily_as_more_is_tried():
+    assert confirmation.on_fixed_cases(0.01, 0.05, tried=1).status == "confirmed"
+    late = confirmation.on_fixed_cases(0.01, 0.05, tried=2)
+    assert late.status == "unconfirmed"
+    assert "2 tried" in late.detail
+
+
+def test_luck_gets_through_the_checks_but_not_through_confirmation():
+    for seeded in (True, False):
+        shares = simulation.luck(streams=40, candidates=50, seeded=seeded)
+        assert shares["passed"] > 0.25
+        assert shares["confirmed"] <= 0.05
+
+
+def test_a_true_gain_is_confirmed_after_99_that_were_none():
+    assert simulation.power(streams=30, seeded=True) >= 0.85
+
+
+def test_stopping_early_takes_a_quarter_of_the_runs():
+    assert simulation.saving(parents=10, shared=0.8) >= 4
