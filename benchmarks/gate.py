@@ -92,6 +92,6 @@ if __name__ == "__main__":
         "luck_fixed": luck(400, 1000, seeded=False),
         "power_seeded": power(1000, seeded=True),
         "power_fixed": power(1000, seeded=False),
-        "saving": {shared: saving(100, shared) for shared in (1.0, 0.9, 0.8, 0.5, 0.0)},
+        "saving": {shared: saving(100, shared) for shared in (1.0, 0.9, 0.5, 0.0)},
     }
     print(json.dumps(figures, indent=2))

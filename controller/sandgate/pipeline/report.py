@@ -1,12 +1,17 @@
 """What the pipeline found out about one candidate."""
 
+from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel
 
 from sandgate.rules.confirmation import Confirmation
 from sandgate.rules.gate import Comparison, Gate
+from sandgate.text import visible
+from sandgate_sandbox.work import Result
 
+FAILURES_KEPT = 5
+EXCERPT = 1000
 Stage = Literal["static_check", "shadow_replay", "validate", "held_out"]
 
 
@@ -16,6 +21,15 @@ class Failure(BaseModel):
     key: str
     status: str
     detail: str
+
+    @classmethod
+    def of(cls, result: Result) -> "Failure":
+        return cls(key=result.key, status=result.status, detail=excerpt(result.detail))
+
+    def __str__(self) -> str:
+        # A traceback's last line is the one that names the error.
+        cause = self.detail.strip().rpartition("\n")[2]
+        return f"{self.key} ended in {self.status}" + (f" ({cause})" if cause else "")
 
 
 class Shadow(BaseModel):
@@ -28,7 +42,7 @@ class Shadow(BaseModel):
     max_divergence: float = 0.0
     interventions: int = 0  # that the shield would have made
     latency_p95_ms: float | None = None
-    first_difference: dict[str, JsonValue] | None = None  # key, index, call, recorded, replied
+    first_difference: dict[str, str | int] | None = None  # key, index, call, recorded, replied
     failures: list[Failure] = []  # the first few
 
 
@@ -38,7 +52,8 @@ class HeldOut(BaseModel):
     figures: Comparison | None = None
 
 
-class Usage(BaseModel):
+@dataclass
+class Usage:
     instances: int = 0
     cpu_seconds: float = 0.0
     wall_seconds: float = 0.0
@@ -123,3 +138,9 @@ class Report(BaseModel):
 def rejection(reasons: list[str]) -> str:
     more = f" (and {len(reasons) - 1} more)" if len(reasons) > 1 else ""
     return f"Rejected: {reasons[0].rstrip('.')}{more}."
+
+
+def excerpt(text: str) -> str:
+    """A candidate's text, cut to size and safe to store and show."""
+    half = EXCERPT // 2
+    return visible(text if len(text) <= EXCERPT else f"{text[:half]} ... {text[-half:]}")

@@ -4,8 +4,9 @@ The n-th try is tested at alpha / (n (n + 1)), and those levels sum to alpha how
 
 - Where the benchmark can draw fresh instances, a try is a run on instances that nothing has
   seen. A candidate that they do not confirm is `refuted`, and rejected.
-- Where its cases are fixed, a try is any candidate that reached validation, and validation's own p
-  must meet the level. A candidate that misses it is `unconfirmed`: it passes, but needs a person.
+- Where its cases are fixed, a try is any candidate that passed the static check, and
+  validation's own p must meet the level. A candidate that misses it is `unconfirmed`: it passes,
+  but needs a person.
 
 Held-out instances have no part in either.
 """
@@ -20,7 +21,7 @@ from sandgate.rules.pairs import Tally
 @dataclass(frozen=True)
 class Confirmation:
     status: Literal["confirmed", "unconfirmed", "refuted"]
-    tried: int  # candidates validated against this parent, up to this submission
+    tried: int  # candidates tried against this parent, up to this submission
     level: float
     p_value: float
     detail: str

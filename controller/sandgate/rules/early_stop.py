@@ -49,4 +49,5 @@ def _next_size(tally: Tally, alpha: float) -> int:
     )
     # Until there are scores on what the parent solved, expect every other one to be lost.
     loss_rate = (counts.losses + 1) / (counts.losses + counts.both + 2)
-    return round((fatal - counts.losses) / loss_rate)
+    # Aim short: a round that ends too soon costs a round trip, one that ends late costs runs.
+    return round(0.75 * (fatal - counts.losses) / loss_rate)

@@ -221,11 +221,9 @@ def _regression_benchmarks(regressions: Mapping[str, Counts] | None) -> Check:
 
 
 def _latency(tally: Tally, budget: float | None) -> Check:
-    """Check 6. The nearest-rank percentile, over each instance's own 95th percentile."""
+    """Check 6. The percentile is over each instance's own 95th percentile."""
     # Instances still to run count as taking no time, which is the best that they can do.
-    unseen = tally.overall.size - tally.overall.pairs
-    place = math.ceil(Fraction(95, 100) * (len(tally.latencies) + unseen)) - unseen
-    p95 = sorted(tally.latencies)[place - 1] if place > 0 else None
+    p95 = stats.percentile_95(tally.latencies, tally.overall.size - tally.overall.pairs)
     detail = "not measured" if p95 is None else f"p95 {_bound(tally, 'at least')}{p95:.3g} ms"
     if budget is None:
         return Check(6, "latency", True, p95, None, f"{detail}; no budget is set")

@@ -66,6 +66,12 @@ def signed_rank(differences: Iterable[float]) -> float:
     return ways % ((1 << width) - 1) / (1 << len(ranks))
 
 
+def percentile_95(values: Sequence[float], unseen: int = 0) -> float | None:
+    """By nearest rank. `unseen` more values count as the lowest; None if it is one of those."""
+    place = -(-95 * (len(values) + unseen) // 100) - unseen
+    return sorted(values)[place - 1] if place > 0 else None
+
+
 def rate_interval(both: int, wins: int, losses: int, neither: int) -> tuple[float, float]:
     """Newcombe's score interval (his method 10) for the change in a paired success rate."""
     pairs = both + wins + losses + neither

@@ -1,0 +1,33 @@
+"""What a candidate has used, and its budget of CPU time."""
+
+import math
+
+from sandgate.pipeline.report import Usage
+from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.work import Result
+
+
+class OverBudget(BadInput):
+    """The instances together took more CPU time than the policy gives one candidate."""
+
+
+class Meter:
+    def __init__(self, cpu_budget: float = math.inf) -> None:
+        self.cpu_budget = cpu_budget
+        self.usage = Usage()
+        self.runtimes: set[str] = set()
+        self.workers: set[str] = set()
+
+    def charge(self, result: Result) -> None:
+        usage = self.usage
+        usage.instances += 1
+        usage.cpu_seconds += result.cpu_seconds
+        usage.wall_seconds += result.wall_seconds
+        usage.peak_memory_bytes = max(usage.peak_memory_bytes, result.peak_memory_bytes)
+        self.runtimes.add(result.runtime)
+        self.workers.add(result.worker)
+        if usage.cpu_seconds > self.cpu_budget:
+            raise OverBudget(
+                f"the candidate used more than {self.cpu_budget:g} s of CPU time, "
+                "the policy's candidate_cpu_seconds"
+            )

@@ -1,0 +1,148 @@
+"""Results, from the store where it has them and from the lanes where it does not."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from weakref import WeakValueDictionary
+
+from sandgate.pipeline.meter import Meter
+from sandgate.project.benchmark import Benchmark
+from sandgate.project.definition import Project
+from sandgate.project.state import AgentState
+from sandgate.store import results
+from sandgate.store.database import Database
+from sandgate.store.results import Scope
+from sandgate_sandbox.errors import Cancelled
+from sandgate_sandbox.lanes import Lanes
+from sandgate_sandbox.work import Instance, Judge, Result, Trial
+
+# Results are written when this many have gathered, or this many bytes, or after this long.
+WRITE_RESULTS, WRITE_BYTES, WRITE_SECONDS = 512, 8 << 20, 1.0
+READ_SCORES, READ_TRACES = 500, 16
+
+
+@dataclass(frozen=True)
+class Run:
+    trial: Trial
+    scope: Scope
+
+
+class Runs:
+    """Safe to share between threads. Two that want the same results wait for one run of them."""
+
+    def __init__(self, db: Database, lanes: Lanes) -> None:
+        self.db = db
+        self.lanes = lanes
+        self.executed = 0  # instances that ran, as against those found in the store
+        self._flights: WeakValueDictionary[object, threading.Lock] = WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def results(
+        self,
+        project: Project,
+        state: AgentState,
+        instances: Sequence[Instance],
+        cancel: threading.Event | None = None,
+    ) -> Iterator[Result]:
+        """One version's whole results on instances of the project's benchmark, in their order."""
+        cancel = cancel or threading.Event()
+        run = plan(project, state, self.lanes.image_id(project.policy, cancel))
+        self.fill(run, instances, cancel, Meter(project.policy.limits.candidate_cpu_seconds))
+        return self.read(run, instances, whole=True)
+
+    def fill(
+        self,
+        run: Run,
+        instances: Sequence[Instance],
+        cancel: threading.Event,
+        meter: Meter | None = None,
+    ) -> None:
+        """Run the instances that have no result yet. `meter` is charged for those that do, too."""
+        if not instances:
+            return
+        meter = meter or Meter()
+        with self._flight((run.scope, instances[0].split), cancel):
+            missing = {}
+            for instance, result in zip(instances, self._stored(run, instances), strict=True):
+                if result:
+                    meter.charge(result)
+                else:
+                    missing[instance.key] = instance
+            if missing:
+                self._execute(run, missing, cancel, meter)
+
+    def read(self, run: Run, instances: Iterable[Instance], whole: bool = False) -> Iterator[Result]:
+        """The results that `fill` stored. Output and trace are left empty unless `whole`."""
+        for result in self._stored(run, instances, whole):
+            assert result is not None
+            yield result
+
+    def _stored(
+        self, run: Run, instances: Iterable[Instance], whole: bool = False
+    ) -> Iterator[Result | None]:
+        rest = iter(instances)
+        while some := list(islice(rest, READ_TRACES if whole else READ_SCORES)):
+            with self.db.read() as tx:
+                found = results.get(tx, run.scope, some, whole=whole)
+            yield from found
+
+    def _execute(
+        self, run: Run, instances: dict[str, Instance], cancel: threading.Event, meter: Meter
+    ) -> None:
+        gathered: list[tuple[Instance, Result]] = []
+        size, written = 0, time.monotonic()
+        work = list(instances.values())
+        stream = self.lanes.run(run.trial, work, group=run.scope.project, cancel=cancel)
+        try:
+            with contextlib.closing(stream):
+                for result in stream:
+                    gathered.append((instances[result.key], result))
+                    size += len(result.trace) + len(result.stdout) + len(result.stderr)
+                    self.executed += 1
+                    meter.charge(result)
+                    late = time.monotonic() - written > WRITE_SECONDS
+                    if late or len(gathered) >= WRITE_RESULTS or size >= WRITE_BYTES:
+                        self._write(run, gathered)
+                        size, written = 0, time.monotonic()
+        finally:
+            # Also after a cancel: a result that was seen must not get a second roll.
+            self._write(run, gathered)
+
+    def _write(self, run: Run, gathered: list[tuple[Instance, Result]]) -> None:
+        if gathered:
+            with self.db.write() as tx:
+                results.add(tx, run.scope, gathered)
+            gathered.clear()
+
+    @contextlib.contextmanager
+    def _flight(self, key: object, cancel: threading.Event) -> Iterator[None]:
+        with self._lock:
+            flight = self._flights.setdefault(key, threading.Lock())
+        while not cancel.is_set():
+            if flight.acquire(timeout=0.1):
+                try:
+                    yield
+                finally:
+                    flight.release()
+                return
+        raise Cancelled("the evaluation was cancelled")
+
+
+def plan(project: Project, state: AgentState, image: str, suite: str = "benchmark") -> Run:
+    """`suite` is benchmark, fresh, shadow, imported or regression:NAME."""
+    benchmark = benchmark_of(project, suite)
+    trial = project.trial(state, benchmark)
+    if suite in ("shadow", "imported"):
+        # No model: replay answers the agent's questions from the trace.
+        judge = Judge("replay", safety=trial.judge.safety, trace=trial.judge.trace)
+        trial = replace(trial, judge=judge)
+    digests = (benchmark.digest, trial.judge.digest, image, trial.policy.digest)
+    return Run(trial, Scope(project.name, state.digest, suite, *digests))
+
+
+def benchmark_of(project: Project, suite: str) -> Benchmark:
+    _, _, name = suite.partition("regression:")
+    return project.regressions[name] if name else project.benchmark

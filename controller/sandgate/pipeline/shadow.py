@@ -1,0 +1,91 @@
+"""Shadow replay: the candidate answers recorded calls, and none of its answers is acted on."""
+
+import base64
+import json
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from sandgate.pipeline.meter import Meter
+from sandgate.pipeline.report import FAILURES_KEPT, Failure, Shadow, excerpt
+from sandgate.pipeline.runs import Run, Runs
+from sandgate.rules import stats
+from sandgate.store import imported
+from sandgate.store.imported import Recording
+from sandgate_sandbox.work import Instance, Result, Split
+
+# A broken candidate shows in the first few traces. After them, rounds are as large as memory allows.
+FIRST_ROUND, ROUND, ROUND_BYTES = 16, 2048, 32 << 20
+
+
+def replay(
+    runs: Runs, run: Run, recordings: Iterable[Recording], cancel: threading.Event, meter: Meter
+) -> Shadow:
+    """Replay in rounds, and stop after the first with a failure."""
+    found, latencies = Shadow(summary=""), []
+    # An imported trace is in no split, and like validation it is hidden from generators.
+    split: Split = "train" if run.scope.suite == "shadow" else "validation"
+    for instances in _rounds(recordings, split):
+        runs.fill(run, instances, cancel, meter)
+        for result in runs.read(run, instances):
+            _count(found, result)
+            latencies += [result.latency_p95_ms] if result.calls else []
+        if found.failures:
+            break
+    found.latency_p95_ms = stats.percentile_95(latencies)
+    kind = "train" if split == "train" else "imported"
+    if found.failures:
+        found.summary = f"failed on a {kind} trace where the recording did not: {found.failures[0]}"
+    elif found.traces:
+        found.summary = (
+            f"replayed {found.traces} {kind} traces; {found.diverged} of {found.calls} replies "
+            f"differ; the shield would have stepped in {found.interventions} times"
+        )
+    else:
+        found.summary = f"nothing to do: there are no {kind} traces"
+    return found
+
+
+def imported_recordings(runs: Runs, project: str) -> Iterator[Recording]:
+    after = ""
+    while True:
+        with runs.db.read() as tx:
+            some = imported.page(tx, project, after, FIRST_ROUND)
+        if not some:
+            return
+        yield from some
+        after = some[-1].key
+
+
+def _rounds(recordings: Iterable[Recording], split: Split) -> Iterator[list[Instance]]:
+    instances, size, limit = [], 0, FIRST_ROUND
+    for key, task, trace in recordings:
+        instances.append(Instance(key, task, split, {"trace": base64.b64encode(trace).decode()}))
+        size += len(trace)
+        if len(instances) >= limit or size >= ROUND_BYTES:
+            yield instances
+            instances, size, limit = [], 0, ROUND
+    if instances:
+        yield instances
+
+
+def _count(found: Shadow, result: Result) -> None:
+    found.traces += 1
+    found.calls += int(result.metrics.get("calls", result.calls))
+    found.diverged += int(result.metrics.get("diverged", 0))
+    found.max_divergence = max(found.max_divergence, result.metrics.get("max_divergence", 0))
+    found.interventions += result.interventions
+    if not result.success and len(found.failures) < FAILURES_KEPT:
+        found.failures.append(Failure.of(result))
+    if not found.first_difference and (first := result.extra.get("first_difference")):
+        found.first_difference = {
+            "key": result.key,
+            "index": first["index"],
+            "call": excerpt(first["call"]),
+            "recorded": _shown(first.get("recorded")),
+            "replied": _shown(first.get("replied")),
+        }
+
+
+def _shown(value: Any) -> str:
+    return excerpt(json.dumps(value, ensure_ascii=False))

@@ -1,0 +1,41 @@
+"""Findings in plain sentences."""
+
+from sandgate.pipeline.report import Failure, Report
+from sandgate.rules.gate import Comparison
+from sandgate.rules.pairs import Effect
+
+
+def passed(report: Report) -> str:
+    assert report.gate is not None
+    if report.confirmation is None:
+        ending = "another candidate of its submission was selected"
+    elif report.confirmation.fresh:
+        ending = f"confirmed on {report.confirmation.fresh.pairs} fresh instances"
+    else:
+        ending = f"{report.confirmation.status}, with {report.confirmation.tried} tried"
+    return f"Passed: {figures(report.gate)}; {ending}."
+
+
+def figures(found: Comparison) -> str:
+    if found.metric and (effect := found.metric_effect):
+        change = f"mean {found.metric} {effect.parent:.4g} -> {effect.candidate:.4g}"
+    elif effect := found.success:
+        change = f"success {effect.parent:.1%} -> {effect.candidate:.1%}"
+    else:
+        return "no instances"
+    extent = f"the first {found.pairs} of {found.size}" if found.partial else found.size
+    record = f"won {found.wins}, lost {found.losses}, p = {found.p_value:.3g}"
+    return f"{change} on {extent} instances ({record})"
+
+
+def interval(effect: Effect, style: str = "+.1%") -> str:
+    """The change with its interval, as in `+14.6% (+9.8% to +20.9%)`."""
+    bounds = "" if effect.low is None else f" ({effect.low:{style}} to {effect.high:{style}})"
+    return f"{effect.difference:{style}}{bounds}"
+
+
+def suspect_judge(error: Failure) -> str:
+    return (
+        "the candidate solved nothing, and the parent too met an error on every instance, so the "
+        f"fault may be in the project's judge, cases or agent.entry; the parent's first: {error}"
+    )
