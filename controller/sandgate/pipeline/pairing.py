@@ -34,7 +34,7 @@ class Baseline:
     def against(
         self, candidate: Run, meter: Meter, *, stop_early: bool = False
     ) -> tuple[Tally, list[Failure]]:
-        """Run the candidate. Gives the pairs, and its first crashes and limits."""
+        """Run the candidate. Gives the pairs, and its first crashes, limits and losses."""
         tally = copy.deepcopy(self._empty)
         errors: list[Failure] = []
         rounds = early_stop.rounds(self._order, tally, self._limits) if stop_early else [self._order]
@@ -43,7 +43,8 @@ class Baseline:
             results = self._runs.read(candidate, instances)
             for instance, old, new in zip(instances, self._scores(instances), results, strict=True):
                 tally.add(old, self._score(instance, new))
-                if new.status != "ok" and len(errors) < FAILURES_KEPT:
+                lost = old.success and not new.success
+                if (lost or new.status != "ok") and len(errors) < FAILURES_KEPT:
                     errors.append(Failure.of(new))
         return tally, errors
 

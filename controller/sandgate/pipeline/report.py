@@ -29,7 +29,8 @@ class Failure(BaseModel):
     def __str__(self) -> str:
         # A traceback's last line is the one that names the error.
         cause = self.detail.strip().rpartition("\n")[2]
-        return f"{self.key} ended in {self.status}" + (f" ({cause})" if cause else "")
+        ending = "failed" if self.status == "ok" else f"ended in {self.status}"
+        return f"{self.key} {ending}" + (f" ({cause})" if cause else "")
 
 
 class Shadow(BaseModel):
@@ -92,7 +93,7 @@ class Report(BaseModel):
     shadow: Shadow | None = None  # on the parent's train traces
     shadow_imported: Shadow | None = None  # on imported production traces, if there are any
     gate: Gate | None = None
-    errors: list[Failure] = []  # the candidate's first crashes and limits on validation
+    errors: list[Failure] = []  # the candidate's first crashes, limits and losses on validation
     confirmation: Confirmation | None = None
     held_out: HeldOut | None = None
     receipt: Receipt | None = None

@@ -1,0 +1,101 @@
+"""Traces as users bring them, and how two traces differ."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from sandgate.project.reading import MIB, Strict, validated
+from sandgate.store.imported import Recording
+from sandgate_sandbox import traces
+from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.guest import codec
+from sandgate_sandbox.work import digest_of
+
+MAX_TRACES, MAX_TRACE_BYTES, MAX_IMPORT_BYTES = 100_000, 16 * MIB, 256 * MIB
+Label = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+
+
+class _Line(Strict):
+    """One event of `sandgate_sandbox.traces`, and the trace that it belongs to."""
+
+    key: Label | None = None
+    task: Label = "default"
+    call: Label | None = None
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    reply: Any = None
+    applied: Any = None
+    error: Annotated[list[str], Field(min_length=2, max_length=2)] | None = None
+    failed: str | None = None
+    us: Annotated[float, Field(ge=0)] = 0
+    chat: Any = None
+
+    @model_validator(mode="after")
+    def _is_event(self) -> Self:
+        if (self.call is None) == (self.chat is None):
+            raise ValueError("needs either call (the agent's function) or chat (a model request)")
+        if self.chat is not None and not isinstance(self.reply, str):
+            raise ValueError("a chat needs the model's reply, as text")
+        if not ("reply" in self.model_fields_set or self.error or self.failed):
+            raise ValueError("needs the recorded reply, or an error of [type, message]")
+        return self
+
+    def event(self) -> dict[str, Any]:
+        if self.call is None:
+            return {"chat": self.chat, "reply": self.reply}
+        given = {name for name in self.model_fields_set if getattr(self, name) is not None}
+        answer = set() if self.error or self.failed else {"reply"}
+        return self.model_dump(include=(given - {"key", "task"}) | {"args", "us"} | answer)
+
+
+def parse(lines: Iterable[tuple[int, dict[str, Any]]], source: str) -> list[Recording]:
+    """Lines with one `key` make one trace, in their order. A line without one is a trace itself."""
+    found: dict[str, tuple[str, list[dict[str, Any]]]] = {}
+    sizes: dict[str, int] = {}
+    total = 0
+    for number, row in lines:
+        where = f"{source}, line {number}"
+        line = validated(_Line, row, where)
+        event = line.event()
+        _check_values(event, where)
+        key = line.key or f"call-{digest_of(event)[:16]}"
+        task, events = found.setdefault(key, (line.task, []))
+        if "task" in row and line.task != task:
+            raise BadInput(f"{where}: {key!r} began under the task {task!r}")
+        if line.key or not events:
+            events.append(event)
+        total += (size := len(json.dumps(event)))
+        sizes[key] = sizes.get(key, 0) + size
+        if len(found) > MAX_TRACES or sizes[key] > MAX_TRACE_BYTES or total > MAX_IMPORT_BYTES:
+            raise BadInput(
+                f"{where}: past the limit of {MAX_TRACES:,} traces, {MAX_TRACE_BYTES // MIB} MiB "
+                f"each and {MAX_IMPORT_BYTES // MIB} MiB in all"
+            )
+    if not found:
+        raise BadInput(f"{source}: holds no trace")
+    return [Recording(key, task, traces.pack(events)) for key, (task, events) in found.items()]
+
+
+def _check_values(event: Mapping[str, Any], where: str) -> None:
+    """A value that the judge cannot read would fail every candidate."""
+    try:
+        for value in (*event.get("args", ()), *event.get("kwargs", {}).values(), event.get("reply")):
+            codec.decode(value)
+    except ValueError as error:
+        raise BadInput(f"{where}: {error}") from None
+
+
+def first_difference(
+    left: Sequence[Mapping[str, Any]], right: Sequence[Mapping[str, Any]]
+) -> int | None:
+    """The index of the first event that differs, timings aside."""
+    pairs = enumerate(zip_longest(left, right, fillvalue={}))
+    return next((index for index, (a, b) in pairs if _timeless(a) != _timeless(b)), None)
+
+
+def _timeless(event: Mapping[str, Any]) -> str:
+    # As text, since 1, 1.0 and true are equal in Python.
+    return json.dumps({name: value for name, value in event.items() if name != "us"})
