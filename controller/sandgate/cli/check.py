@@ -1,0 +1,152 @@
+"""`sandgate check`: the whole pipeline on this host, with nothing kept."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from sandgate.cli.forms import candidate_options
+from sandgate.cli.terminal import json_option, print_json, say
+from sandgate_sandbox.errors import BadInput
+
+if TYPE_CHECKING:
+    from sandgate.pipeline.report import Report
+    from sandgate.pipeline.runs import Runs
+    from sandgate.project.candidate import Candidate
+    from sandgate.project.definition import Project
+    from sandgate.project.forms import Forms
+    from sandgate.project.state import Artifacts
+    from sandgate.store.imported import Recording
+
+FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+
+
+@click.command()
+@click.argument("folder", metavar="PROJECT_DIR", type=click.Path(path_type=Path))
+@candidate_options
+@click.option("--traces", type=FILE, help="Also replay these production traces (JSON Lines).")
+@click.option("--markdown", type=FILE, help="Write a Markdown summary to this file.")
+@click.option("--junit", type=FILE, help="Write JUnit XML to this file.")
+@json_option
+def check(
+    folder: Path,
+    forms: Forms,
+    traces: Path | None,
+    markdown: Path | None,
+    junit: Path | None,
+    as_json: bool,
+) -> None:
+    """Gate a candidate against the agent in a project's folder. It needs no server.
+
+    Exits with 0 if a candidate passed, and 1 if none did.
+    """
+    from sandgate.cli.review import show_report
+    from sandgate.pipeline import formats, recordings
+    from sandgate.project.definition import read_project
+    from sandgate.project.forms import Parent
+    from sandgate.project.reading import read_jsonl
+
+    if len(set(forms.sources)) < len(forms.sources):
+        raise BadInput(f"{max(forms.sources, key=forms.sources.count)} is named twice")
+    project = read_project(folder)
+    candidates, artifacts = forms.read(lambda: Parent.of(project))
+    recorded = recordings.parse(read_jsonl(traces), str(traces)) if traces else []
+    if recorded and not project.benchmark.replayable:
+        raise BadInput("--traces: this project's benchmark cannot be replayed")
+    outputs = [(markdown, formats.markdown), (junit, formats.junit)]
+    for path in filter(None, (markdown, junit)):
+        _write(path, "")  # Fail before the work, and leave no earlier verdict if the work fails.
+    warnings = project.warnings()
+    for warning in warnings:
+        say(f"Warning: {warning}", err=True, fg="yellow")
+
+    reports = _evaluate(project, candidates, artifacts.__getitem__, recorded)
+
+    named = dict(zip(forms.sources or ["--set"], reports, strict=True))
+    best = next((report for report in reports if report.selected), reports[0])
+    for output, render in outputs:
+        if output:
+            _write(output, render(named))
+    if as_json:
+        document = best.model_dump(mode="json") | {"warnings": warnings}
+        if len(reports) > 1:
+            document["candidates"] = {n: r.model_dump(mode="json") for n, r in named.items()}
+        print_json(document)
+    else:
+        for name, report in named.items():
+            if len(named) > 1:
+                say(f"\n== {name}{' (selected)' * report.selected} ==", bold=True)
+            show_report(report)
+    sys.exit(0 if best.selected else 1)
+
+
+def _evaluate(
+    project: Project, candidates: list[Candidate], artifacts: Artifacts, recorded: list[Recording]
+) -> list[Report]:
+    import tempfile
+
+    from sandgate.host.setup import prepare
+    from sandgate.pipeline.evaluate import evaluate
+    from sandgate.pipeline.report import Report
+    from sandgate.pipeline.runs import Runs
+    from sandgate.project.static_check import static_check
+    from sandgate.store import imported
+    from sandgate.store.database import FILE_NAME, Database
+    from sandgate_sandbox.local import local_lanes
+
+    base, base_id = project.base, project.base.digest
+    refusals = [static_check(project, base, base_id, each, artifacts) for each in candidates]
+    if all(refusals):  # which takes no engine
+        return [Report.refused(reasons) for reasons in refusals]
+    prepare(project.policy.image)
+    with (
+        tempfile.TemporaryDirectory(prefix="sandgate-check-") as home,
+        contextlib.closing(Database(Path(home, FILE_NAME))) as db,
+        local_lanes() as lanes,
+    ):
+        runs = Runs(db, lanes)
+        with db.write() as tx:
+            imported.add(tx, project.name, recorded)
+        with _progress(runs) as on_stage:
+            # With no store to remember a verdict, the same seeds keep a rerun from being a new roll.
+            secret = project.benchmark.digest.encode()
+            return evaluate(
+                project,
+                base_id,
+                base,
+                candidates,
+                runs,
+                artifacts=artifacts,
+                on_stage=on_stage,
+                secret=secret,
+            )
+
+
+@contextlib.contextmanager
+def _progress(runs: Runs) -> Iterator[Callable[[int, str], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.live import Live
+
+    stages = ["starting"]
+    with Live(
+        console=Console(stderr=True),
+        transient=True,
+        get_renderable=lambda: f"{stages[-1]}: {runs.executed:,} instances run",
+    ):
+        yield lambda _, stage: stages.append(stage)
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
