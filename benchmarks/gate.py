@@ -81,7 +81,9 @@ def saving(parents: int, shared: float) -> float:
         parent = [hard < PARENT for hard in difficulty]
         used += PAIRS
         for rate in rates:
-            solved = [(d if random.random() < shared else random.random()) < rate for d in difficulty]
+            solved = [
+                (d if random.random() < shared else random.random()) < rate for d in difficulty
+            ]
             used += run(parent, solved.__getitem__, LIMITS).overall.pairs
     return parents * len(rates) * 2 * PAIRS / used
 

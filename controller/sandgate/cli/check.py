@@ -90,6 +90,8 @@ def _evaluate(
 ) -> list[Report]:
     import tempfile
 
+    from sandgate_sandbox.local import local_lanes
+
     from sandgate.host.setup import prepare
     from sandgate.pipeline.evaluate import evaluate
     from sandgate.pipeline.report import Report
@@ -97,7 +99,6 @@ def _evaluate(
     from sandgate.project.static_check import static_check
     from sandgate.store import imported
     from sandgate.store.database import FILE_NAME, Database
-    from sandgate_sandbox.local import local_lanes
 
     base, base_id = project.base, project.base.digest
     refusals = [static_check(project, base, base_id, each, artifacts) for each in candidates]
@@ -113,7 +114,7 @@ def _evaluate(
         with db.write() as tx:
             imported.add(tx, project.name, recorded)
         with _progress(runs) as on_stage:
-            # With no store to remember a verdict, the same seeds keep a rerun from being a new roll.
+            # No store remembers the verdict, so fixed seeds keep a rerun from being a new roll.
             secret = project.benchmark.digest.encode()
             return evaluate(
                 project,

@@ -113,7 +113,7 @@ class _Contest:
         self.tried = self._allot("validation", entries)
         for entry in entries:
             self._enter(entry, "shadow_replay")
-        # The parent goes first, so that no lane has to swap containers in the middle of a candidate.
+        # The parent goes first, so that no lane swaps containers in the middle of a candidate.
         self.train = self.benchmark.instances("train") if self.benchmark.replayable else []
         self.runs.fill(self._run(self.parent), self.train, self.cancel)
         self.baseline = self._baseline(self.benchmark.instances("validation"))

@@ -67,4 +67,6 @@ def _cases(report: Report) -> dict[str, tuple[bool | None, str]]:
 def _escaped(text: str) -> str:
     """One line of plain text: no markup, HTML or link."""
     line = " ".join(visible(text).split())
-    return re.sub(r"[\\`*\[\]<>|~&!$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", line)
+    return re.sub(
+        r"[\\`*\[\]<>|~&!$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", line
+    )

@@ -68,7 +68,10 @@ def _gate(gate: Gate) -> Section:
 
 
 def _effect(figures: Comparison) -> list[str]:
-    effects = (("success", figures.success, "+.1%"), (figures.metric, figures.metric_effect, "+.4g"))
+    effects = (
+        ("success", figures.success, "+.1%"),
+        (figures.metric, figures.metric_effect, "+.4g"),
+    )
     return [
         f"change in {name}, with 95% interval: {summary.interval(effect, style)}"
         for name, effect, style in effects

@@ -37,7 +37,9 @@ class Baseline:
         """Run the candidate. Gives the pairs, and its first crashes, limits and losses."""
         tally = copy.deepcopy(self._empty)
         errors: list[Failure] = []
-        rounds = early_stop.rounds(self._order, tally, self._limits) if stop_early else [self._order]
+        rounds = (
+            early_stop.rounds(self._order, tally, self._limits) if stop_early else [self._order]
+        )
         for instances in rounds:
             self._runs.fill(candidate, instances, self._cancel, meter)
             results = self._runs.read(candidate, instances)

@@ -24,8 +24,8 @@ class _Line(Strict):
     key: Label | None = None
     task: Label = "default"
     call: Label | None = None
-    args: list[Any] = []
-    kwargs: dict[str, Any] = {}
+    args: list[Any] = Field([])
+    kwargs: dict[str, Any] = Field({})
     reply: Any = None
     applied: Any = None
     error: Annotated[list[str], Field(min_length=2, max_length=2)] | None = None
@@ -82,7 +82,11 @@ def parse(lines: Iterable[tuple[int, dict[str, Any]]], source: str) -> list[Reco
 def _check_values(event: Mapping[str, Any], where: str) -> None:
     """A value that the judge cannot read would fail every candidate."""
     try:
-        for value in (*event.get("args", ()), *event.get("kwargs", {}).values(), event.get("reply")):
+        for value in (
+            *event.get("args", ()),
+            *event.get("kwargs", {}).values(),
+            event.get("reply"),
+        ):
             codec.decode(value)
     except ValueError as error:
         raise BadInput(f"{where}: {error}") from None
@@ -92,8 +96,8 @@ def first_difference(
     left: Sequence[Mapping[str, Any]], right: Sequence[Mapping[str, Any]]
 ) -> int | None:
     """The index of the first event that differs, timings aside."""
-    pairs = enumerate(zip_longest(left, right, fillvalue={}))
-    return next((index for index, (a, b) in pairs if _timeless(a) != _timeless(b)), None)
+    pairs = enumerate(zip_longest(map(_timeless, left), map(_timeless, right)))
+    return next((index for index, (a, b) in pairs if a != b), None)
 
 
 def _timeless(event: Mapping[str, Any]) -> str:

@@ -14,7 +14,7 @@ from sandgate.store import imported
 from sandgate.store.imported import Recording
 from sandgate_sandbox.work import Instance, Result, Split
 
-# A broken candidate shows in the first few traces. After them, rounds are as large as memory allows.
+# A broken candidate shows in the first few traces. Later rounds are as large as memory allows.
 FIRST_ROUND, ROUND, ROUND_BYTES = 16, 2048, 32 << 20
 
 

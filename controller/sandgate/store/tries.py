@@ -25,7 +25,9 @@ def allot(
     where, against = "WHERE project = ? AND parent = ? AND kind = ?", (project, parent, kind)
     query = f"SELECT number, secret FROM tries {where} AND version = ?"
     rows = {version: tx.execute(query, (*against, version)).fetchone() for version in versions}
-    (earlier,) = tx.execute(f"SELECT coalesce(max(number), 0) FROM tries {where}", against).fetchone()
+    (earlier,) = tx.execute(
+        f"SELECT coalesce(max(number), 0) FROM tries {where}", against
+    ).fetchone()
     number = earlier + sum(row is None for row in rows.values())
     new = {v: Try(number, secrets.token_bytes(32)) for v, row in rows.items() if row is None}
     tx.executemany(

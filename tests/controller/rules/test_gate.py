@@ -56,7 +56,9 @@ def test_a_clear_gain_passes_six_numbered_checks():
     assert decision.passed
     assert [check.number for check in decision.checks] == [1, 2, 3, 4, 5, 6]
     assert (decision.wins, decision.losses, decision.p_value) == (24, 0, 2**-24)
-    assert 0 < decision.success.low < 24 / 164 == decision.success.difference < decision.success.high
+    assert (
+        0 < decision.success.low < 24 / 164 == decision.success.difference < decision.success.high
+    )
     assert decision.tasks == {"t": decision.success}
 
 

@@ -85,7 +85,7 @@ def test_mean_interval_agrees_with_scipy(size):
 
 @pytest.mark.parametrize("table", [(36, 12, 2, 0), (2, 9, 7, 1), (20, 12, 2, 16)])
 def test_rate_interval_is_built_from_statsmodels_wilson_intervals(table):
-    both, wins, losses, _ = table
+    _, wins, losses, _ = table
     new = np.repeat([1, 1, 0, 0], table)
     old = np.repeat([1, 0, 1, 0], table)
     phi = scipy.pearsonr(new, old).statistic
