@@ -119,7 +119,7 @@ class _Contest:
         self.baseline = self._baseline(self.benchmark.instances("validation"))
 
         # One candidate a lane: more would only take each other's containers.
-        with ThreadPoolExecutor(max(len(self.runs.lanes.snapshot()), 2), "candidate") as pool:
+        with ThreadPoolExecutor(max(len(self.runs.lanes), 2), "candidate") as pool:
             try:
                 outcomes = list(pool.map(self._qualify, entries))
             except KeyboardInterrupt:

@@ -60,15 +60,19 @@ def parse(lines: Iterable[tuple[int, dict[str, Any]]], source: str) -> list[Reco
         where = f"{source}, line {number}"
         line = validated(_Line, row, where)
         event = line.event()
-        _check_values(event, where)
+        text = json.dumps(event)
+        try:  # A value that the judge cannot read would fail every candidate.
+            codec.decode(text.encode(), wrapped=1)
+        except codec.CodecError as error:
+            raise BadInput(f"{where}: {error}") from None
         key = line.key or f"call-{digest_of(event)[:16]}"
         task, events = found.setdefault(key, (line.task, []))
         if "task" in row and line.task != task:
             raise BadInput(f"{where}: {key!r} began under the task {task!r}")
         if line.key or not events:
             events.append(event)
-        total += (size := len(json.dumps(event)))
-        sizes[key] = sizes.get(key, 0) + size
+        total += len(text)
+        sizes[key] = sizes.get(key, 0) + len(text)
         if len(found) > MAX_TRACES or sizes[key] > MAX_TRACE_BYTES or total > MAX_IMPORT_BYTES:
             raise BadInput(
                 f"{where}: past the limit of {MAX_TRACES:,} traces, {MAX_TRACE_BYTES // MIB} MiB "
@@ -77,19 +81,6 @@ def parse(lines: Iterable[tuple[int, dict[str, Any]]], source: str) -> list[Reco
     if not found:
         raise BadInput(f"{source}: holds no trace")
     return [Recording(key, task, traces.pack(events)) for key, (task, events) in found.items()]
-
-
-def _check_values(event: Mapping[str, Any], where: str) -> None:
-    """A value that the judge cannot read would fail every candidate."""
-    try:
-        for value in (
-            *event.get("args", ()),
-            *event.get("kwargs", {}).values(),
-            event.get("reply"),
-        ):
-            codec.decode(value)
-    except ValueError as error:
-        raise BadInput(f"{where}: {error}") from None
 
 
 def first_difference(

@@ -100,14 +100,16 @@ def page(
     key: str | None = None,
     split: Split | None = None,
     success: bool | None = None,
-    after: str | None = None,
+    offset: int = 0,
     limit: int = 1,
 ) -> list[Stored]:
-    """Results by key. Output and trace come only with the one that `key` names."""
+    """Results by key. Output and trace come only with the one that `key` names.
+
+    Pages go by offset, since a row id would tell a generator how many validation instances ran.
+    """
     where, values = matching(
         {
             "key = ?": key,
-            "key > ?": after,
             "split = ?": split,
             "json_extract(outcome, '$.success') = ?": success,
         }
@@ -115,8 +117,8 @@ def page(
     whole = key is not None
     rows = tx.execute(
         f"SELECT task, split, data, {_columns(whole)} FROM results"
-        f" WHERE run = ? AND {where} ORDER BY key, rowid DESC LIMIT ?",
-        (find_run(tx, scope), *values, limit),
+        f" WHERE run = ? AND {where} ORDER BY key, rowid DESC LIMIT ? OFFSET ?",
+        (find_run(tx, scope), *values, limit, offset),
     )
     return [
         Stored(scope, r["task"], r["split"], _result(r, whole), json.loads(r["data"] or "null"))
