@@ -1,4 +1,4 @@
-"""A policy: the reviewed limits of a sandbox. The controls that none can lift are in `container`."""
+"""A policy: the reviewed limits of a sandbox. What none can lift is in `controls`."""
 
 import difflib
 import hashlib
@@ -35,8 +35,11 @@ class Limits(Section):
 
 
 class Syscalls(Section):
-    child_processes: bool
     allow: dict[str, list[str]]  # named groups; every other call fails
+
+    @property
+    def allowed(self) -> frozenset[str]:
+        return frozenset().union(*self.allow.values())
 
 
 class Policy(Section):
@@ -50,7 +53,7 @@ class Policy(Section):
     @cached_property
     def digest(self) -> str:
         settings = self.model_dump()
-        settings["syscalls"]["allow"] = sorted(set().union(*self.syscalls.allow.values()))
+        settings["syscalls"]["allow"] = sorted(self.syscalls.allowed)
         return hashlib.sha256(repr(settings).encode()).hexdigest()
 
     def with_limits(self, **limits: float) -> "Policy":

@@ -8,6 +8,7 @@ with `{"truncated": true}`. Values are tagged as `guest/codec.py` describes; pla
 """
 
 import json
+import math
 import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -19,4 +20,9 @@ def pack(events: Iterable[Mapping[str, Any]]) -> bytes:
 
 def unpack(trace: bytes) -> list[dict[str, Any]]:
     lines = zlib.decompress(trace).splitlines() if trace else []
-    return [json.loads(line) for line in lines]
+    return [json.loads(line, parse_float=_number) for line in lines]
+
+
+def _number(text: str) -> Any:
+    number = float(text)  # a forged reply can spell infinity as 1e999
+    return number if math.isfinite(number) else {"$float": repr(number)}

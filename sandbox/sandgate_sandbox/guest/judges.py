@@ -1,0 +1,224 @@
+"""The kinds of judge. Each takes its options and returns a function that scores one instance.
+
+That function gets the link to a fresh process, the request that loads the agent, and the instance's
+data with `key`, `task` and `split`. It returns a bool, or a dict with `success` and other findings.
+"""
+
+import contextlib
+import copy
+import functools
+import importlib
+import json
+import random
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sandgate_sandbox.guest import codec
+from sandgate_sandbox.guest.layout import JUDGE_FOLDER
+from sandgate_sandbox.guest.proxy import Agent, AgentError, Failure, Link
+from sandgate_sandbox.guest.replay import replay
+
+Data = dict[str, Any]
+Score = Callable[[Link, Data, Data], Any]
+
+
+class Reply:
+    """In place of a verdict: what the agent returned."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _start(link: Link, agent: Data, instance: Data) -> None:
+    link.load(agent["load"])
+    if instance["split"] == "train" and "privileged" in instance and "privileged" in link.functions:
+        link.call("privileged", instance["privileged"])
+
+
+def _call(link: Link, agent: Data, case: Data) -> tuple[Any, Data]:
+    """Make the call that a case names: `call`, `args` and `kwargs`, which may hold codec tags."""
+    case = codec.decode(json.dumps(case).encode())
+    _start(link, agent, case)
+    return link.call(case["call"], *case.get("args", ()), **case.get("kwargs", {})), case
+
+
+def cases(options: Data) -> Score:
+    """The reply must equal `expected`, within the case's or the benchmark's `tolerance`."""
+
+    def score(link: Link, agent: Data, case: Data) -> Any:
+        reply, case = _call(link, agent, case)
+        reply = list(reply) if isinstance(reply, Iterator) else reply
+        tolerance = case.get("tolerance")
+        tolerance = options.get("tolerance") if tolerance is None else tolerance
+        if _same(case["expected"], reply, tolerance or 0):
+            return True
+        wanted, got = (
+            codec.encode(x)[:300].decode(errors="replace") for x in (case["expected"], reply)
+        )
+        return {"success": False, "detail": f"expected {wanted}, got {got}"}
+
+    return score
+
+
+def _same(expected: Any, reply: Any, tolerance: float) -> bool:
+    expected, reply = (x.tolist() if hasattr(x, "dtype") else x for x in (expected, reply))
+    if isinstance(expected, list | tuple):
+        # JSON has one kind of sequence, so an array in a case also stands for a tuple.
+        fits = isinstance(reply, tuple if isinstance(expected, tuple) else list | tuple)
+        return (
+            fits
+            and len(expected) == len(reply)
+            and all(_same(a, b, tolerance) for a, b in zip(expected, reply, strict=True))
+        )
+    if isinstance(expected, dict) and isinstance(reply, dict):
+        return expected.keys() == reply.keys() and all(
+            _same(item, reply[key], tolerance) for key, item in expected.items()
+        )
+    if tolerance and {type(expected), type(reply)} <= {int, float} and expected != reply:
+        with contextlib.suppress(OverflowError):
+            return bool(abs(expected - reply) <= tolerance)
+    return bool(expected == reply)
+
+
+def call(options: Data) -> Score:
+    """No verdict: the reply comes back, encoded, as `value`."""
+    return lambda *given: Reply(_call(*given)[0])
+
+
+def script(options: Data) -> Score:
+    """Run `source` as a program, with `stdin`. It succeeds by exiting with status 0."""
+
+    def score(link: Link, agent: Data, instance: Data) -> Any:
+        with contextlib.suppress(Failure):
+            link.load({"script": instance["source"], "stdin": instance.get("stdin", "")})
+        return True
+
+    return score
+
+
+def humaneval(options: Data) -> Score:
+    """Run a problem's `test` here, against its `entry_point` in the candidate's container.
+
+    The code is the instance's `source`, or else its line in the agent's samples file.
+    """
+
+    @functools.lru_cache(maxsize=4096)
+    def compiled(prompt: str, test: str) -> list[types.CodeType]:
+        codes = [compile(test, "test", "exec")]
+        for ending in ("", "\n    pass"):  # tests use the helpers that a prompt defines
+            with contextlib.suppress(SyntaxError):
+                return [compile(prompt + ending, "prompt", "exec"), *codes]
+        return codes
+
+    def score(link: Link, agent: Data, problem: Data) -> Any:
+        source = problem.get("source")
+        if source is None:
+            sample = _samples(agent["digest"], agent["samples"]).get(problem["key"])
+            if sample is None:
+                link.fail("error", "the agent has no sample for this problem")
+            source = sample.get("solution") or problem["prompt"] + sample["completion"]
+        link.load({"source": source})
+        names: Data = {"__name__": "test"}
+        for code in compiled(problem["prompt"], problem["test"]):
+            exec(code, names)
+        function = names[problem["entry_point"]] = functools.partial(
+            link.call, problem["entry_point"]
+        )
+        names["check"](function)
+        return True
+
+    return score
+
+
+@functools.lru_cache(maxsize=1)
+def _samples(digest: str, path: str) -> dict[str, Data]:
+    with open(path, encoding="utf-8-sig") as lines:
+        return {sample["task_id"]: sample for sample in map(json.loads, filter(str.strip, lines))}
+
+
+def gymnasium(options: Data) -> Score:
+    """One episode of `env_id` from `seed`. It succeeds with a return of `success_return`."""
+    gym = importlib.import_module("gymnasium")
+    make = functools.partial(gym.make, options["env_id"], **options.get("env_kwargs") or {})
+    make().close()
+
+    def score(link: Link, agent: Data, episode: Data) -> Any:
+        _start(link, agent, episode)
+        if "reset" in link.functions:
+            link.call("reset")
+        steps, total, over = 0, 0.0, False
+        settings = episode.get("env_kwargs") or {}
+        with make(max_episode_steps=options.get("max_steps"), **settings) as env:
+            observation, _ = env.reset(seed=episode["seed"], options=episode.get("options"))
+            while not over:
+                action = link.call("act", observation)
+                if isinstance(env.action_space, gym.spaces.Box):
+                    action = sys.modules["numpy"].asarray(action, env.action_space.dtype)
+                observation, reward, ended, cut, _ = env.step(action)
+                steps, total, over = steps + 1, total + float(reward), ended or cut
+        return {"success": total >= options["success_return"], "return": total, "steps": steps}
+
+    return score
+
+
+def python(options: Data) -> Score:
+    """The project's own `judge(agent, instance)` in `module`. A third parameter gets `env`."""
+    if JUDGE_FOLDER not in sys.path:
+        sys.path.insert(0, JUDGE_FOLDER)
+    judge = importlib.import_module(options["module"]).judge
+    wants_env = judge.__code__.co_argcount > 2
+
+    def score(link: Link, agent: Data, instance: Data) -> Any:
+        _start(link, agent, instance)
+        env = [copy.deepcopy(options.get("env") or {})] if wants_env else []
+        return judge(Agent(link), instance, *env)
+
+    return score
+
+
+KINDS: dict[str, Callable[[Data], Score]] = {
+    kind.__name__: kind for kind in (cases, call, script, humaneval, gymnasium, python, replay)
+}
+
+
+def findings(score: Score, link: Link, agent: Data, instance: Data) -> Data:
+    """Score one instance, and sort what the judge says into a result's fields."""
+    random.seed(instance["key"])  # both sides of a pair meet the same draws
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed(random.Random(instance["key"]).getrandbits(32))
+    try:
+        return _sorted_out(score(link, agent, instance))
+    except Failure:
+        return {}
+    except AgentError as error:
+        name = "" if type(error) is AgentError else f"{type(error).__name__}: "
+        return {"status": "error", "detail": f"{name}{error}"}
+    except AssertionError as error:
+        return {"detail": _said(error)}
+    except BaseException as error:
+        return {"status": "error", "detail": f"the judge raised {_said(error)}"}
+
+
+def _said(error: BaseException) -> str:
+    try:
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    except Exception:  # it holds a reply that cannot be printed, such as a huge integer
+        return type(error).__name__
+
+
+def _sorted_out(verdict: Any) -> Data:
+    if isinstance(verdict, Reply):
+        return {"success": True, "extra": {"value": json.loads(codec.encode(verdict.value))}}
+    found = verdict if isinstance(verdict, dict) else {"success": verdict}
+    found = {str(name): x.tolist() if hasattr(x, "dtype") else x for name, x in found.items()}
+    success, detail = found.pop("success", None), str(found.pop("detail", ""))
+    if type(success) is not bool:
+        raise TypeError('it must return a bool, or a dict whose "success" is one')
+    metrics = {name: float(x) for name, x in found.items() if type(x) in (int, float)}
+    for name, number in metrics.items():
+        if number - number != 0:
+            return {"status": "error", "detail": f"the score {name!r} is {number}"}
+    extra = json.loads(codec.encode({name: x for name, x in found.items() if name not in metrics}))
+    return {"success": success, "detail": detail, "metrics": metrics, "extra": extra}

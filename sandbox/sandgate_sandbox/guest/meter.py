@@ -1,0 +1,53 @@
+"""CPU time and out-of-memory kills of the whole container, from its cgroup."""
+
+import contextlib
+import os
+import resource
+
+
+def _open_first(*names: str) -> int | None:
+    for name in names:
+        with contextlib.suppress(OSError):
+            return os.open(f"/sys/fs/cgroup/{name}", os.O_RDONLY)
+    return None
+
+
+class Meter:
+    """Readings since `start`.
+
+    gVisor shows no cgroup. There, CPU time comes from /proc, and running out of memory ends the
+    container, which the worker learns from the engine.
+    """
+
+    def __init__(self) -> None:
+        self._cpu = _open_first("cpuacct/cpuacct.usage", "cpu.stat")
+        self._memory = _open_first("memory/memory.oom_control", "memory.events")
+        self._kills = self._oom_kills()
+        self._started = 0.0
+
+    def start(self) -> None:
+        self._started = self._cpu_total()
+
+    def cpu_seconds(self) -> float:
+        return max(0.0, self._cpu_total() - self._started)
+
+    def out_of_memory(self) -> bool:
+        """Whether the kernel killed a process here. The container serves no instance after that."""
+        return self._oom_kills() > self._kills
+
+    def _cpu_total(self) -> float:
+        if self._cpu is not None:
+            words = os.pread(self._cpu, 64, 0).split()
+            return int(words[1]) / 1e6 if words[0] == b"usage_usec" else int(words[0]) / 1e9
+        reaped, ticks = resource.getrusage(resource.RUSAGE_CHILDREN), 0
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb", 0) as stat:
+                if pid != "1":
+                    ticks += sum(map(int, stat.read().rpartition(b")")[2].split()[11:15]))
+        return reaped.ru_utime + reaped.ru_stime + ticks / os.sysconf("SC_CLK_TCK")
+
+    def _oom_kills(self) -> int:
+        if self._memory is None:
+            return 0
+        words = os.pread(self._memory, 256, 0).split()
+        return int(words[words.index(b"oom_kill") + 1])

@@ -1,0 +1,70 @@
+"""Shadow replay: a judge that makes a recording's calls again. No action is executed."""
+
+import binascii
+
+import math
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from sandgate_sandbox.guest import codec
+from sandgate_sandbox.guest.proxy import AgentError, Link
+from sandgate_sandbox.guest.shield import HOOKS, finite, numbers
+
+Data = dict[str, Any]
+_SHOWN_BYTES = 2000
+
+
+def replay(options: Data) -> Callable[[Link, Data, Data], Data]:
+    """The instance's `trace` is base64. The agent must not fail where the recording did not."""
+    return _score
+
+
+def _score(link: Link, agent: Data, instance: Data) -> Data:
+    lines = zlib.decompress(binascii.a2b_base64(instance["trace"])) if instance["trace"] else b""
+    events = [codec.decode(line, wrapped=1) for line in lines.splitlines()]
+    answers = ({"text": event["reply"]} for event in events if "chat" in event)
+    unanswered = {"refused": "the agent asked the model more often than the recording did"}
+    link.chat = lambda _: next(answers, unanswered)
+    found: Data = {"success": True, "calls": 0, "diverged": 0, "max_divergence": 0.0}
+    calls = [event for event in events if "call" in event and "failed" not in event]
+    if calls:
+        link.load(agent["load"])
+    for index, event in enumerate(calls):
+        name, recorded = event["call"], event.get("reply")
+        if name in HOOKS and name not in link.functions:
+            continue
+        found["calls"] += 1
+        try:
+            link.call(name, *event.get("args", ()), **event.get("kwargs", {}))
+            reply, raised = link.last_reply, False
+        except AgentError:
+            if "error" not in event:
+                raise
+            reply, raised = None, True
+        new, old = numbers(reply), numbers(recorded)
+        if "error" not in event and finite(recorded) and not finite(reply):
+            link.fail("bad_reply", f"call {index} ({name}): the reply is not finite")
+        if name == "act" and old is not None and (new is None or len(new) != len(old)):
+            link.fail("bad_reply", f"call {index} (act): the action lacks the recorded shape")
+        before, after = codec.encode(recorded), codec.encode(reply)
+        if before != after or raised != ("error" in event):
+            found["diverged"] += 1
+            found["max_divergence"] = max(found["max_divergence"], _distance(old, new))
+            first = {"index": index, "call": name, "recorded": _shown(before)}
+            found.setdefault("first_difference", first | {"replied": _shown(after)})
+    return found
+
+
+def _distance(old: list[Any] | None, new: list[Any] | None) -> float:
+    try:
+        gap = float(max(abs(a - b) for a, b in zip(old or (), new or (), strict=True)))
+    except (ValueError, OverflowError):
+        return 0.0
+    return gap if math.isfinite(gap) else 0.0
+
+
+def _shown(data: bytes) -> Any:
+    if len(data) > _SHOWN_BYTES:
+        return data[:_SHOWN_BYTES].decode(errors="replace") + "..."
+    return codec.decode(data)

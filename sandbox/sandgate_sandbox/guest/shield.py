@@ -1,0 +1,98 @@
+"""The project's limits on each action. It runs beside the judge, out of the candidate's reach."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+HOOKS = ("reset", "privileged")  # calls that prepare the agent; their replies are not actions
+
+
+class BadAction(Exception):
+    """An action that cannot be made safe."""
+
+
+class Shield:
+    """With limits, every reply but a hook's is an action. Without, `act` must still be finite."""
+
+    def __init__(self, safety: Mapping[str, Any]) -> None:
+        low, high, delta = (safety.get(name) for name in ("low", "high", "max_delta"))
+        self.limited = (low, high, delta) != (None, None, None)
+        self.interventions = 0
+        self._limits = [
+            default if limit is None else limit
+            for limit, default in ((low, -math.inf), (high, math.inf), (delta, math.inf))
+        ]
+        self._bounds: list[tuple[float, ...]] = []
+        self._previous: dict[str, list[Any]] = {}
+
+    def apply(self, call: str, action: Any) -> Any:
+        """The action that may be taken: the same object, unless the shield stepped in."""
+        if call == "reset":
+            self._previous.clear()
+        if not self.limited or call in HOOKS or action is None:
+            if call == "act" and not finite(action):
+                raise BadAction("the action is not finite")
+            return action
+        wanted = numbers(action)
+        if wanted is None:
+            raise BadAction("under safety limits, an action must be made of numbers")
+        if not finite(wanted):
+            raise BadAction("the action is not finite")
+        bounds = self._bounds_for(len(wanted))
+        previous = self._previous.get(call) or [min(max(0, low), high) for low, high, _ in bounds]
+        if len(previous) != len(wanted):
+            raise BadAction(f"the action has {len(wanted)} numbers; the last had {len(previous)}")
+        allowed = self._previous[call] = [
+            min(max(value, low, last - delta), high, last + delta)
+            for value, last, (low, high, delta) in zip(wanted, previous, bounds, strict=True)
+        ]
+        if allowed == wanted:
+            return action
+        self.interventions += 1
+        return _refilled(action, iter(allowed))
+
+    def _bounds_for(self, size: int) -> list[tuple[float, ...]]:
+        if len(self._bounds) != size:
+            columns = [x if isinstance(x, list) else [x] * size for x in self._limits]
+            if any(len(column) != size for column in columns):
+                raise BadAction(f"the action has {size} numbers, which the limits do not fit")
+            self._bounds = list(zip(*columns, strict=True))
+        return self._bounds
+
+
+def _leaves(value: Any) -> list[Any]:
+    if hasattr(value, "dtype"):
+        value = value.ravel().tolist()
+    elif isinstance(value, dict):
+        value = [value[key] for key in sorted(value, key=str)]
+    elif not isinstance(value, list | tuple):
+        return [value]
+    if {int, float}.issuperset(map(type, value)):
+        return list(value)
+    return [leaf for item in value for leaf in _leaves(item)]
+
+
+def numbers(value: Any) -> list[Any] | None:
+    """The numbers of an action in a fixed order, or None if it holds anything else."""
+    leaves = _leaves(value)
+    return leaves if {int, float, bool}.issuperset(map(type, leaves)) else None
+
+
+def finite(value: Any) -> bool:
+    return all([math.isfinite(leaf) for leaf in _leaves(value) if type(leaf) is float])
+
+
+def _refilled(action: Any, allowed: Iterator[Any]) -> Any:
+    """`action`'s shape with other numbers in it."""
+    if hasattr(action, "dtype"):
+        import numpy
+
+        values = numpy.array([next(allowed) for _ in range(action.size)]).reshape(action.shape)
+        narrow = values.astype(action.dtype)
+        return (narrow if (narrow == values).all() else values)[()]  # rounding may pass a limit
+    if isinstance(action, dict):
+        return {key: _refilled(action[key], allowed) for key in sorted(action, key=str)}
+    if isinstance(action, list | tuple):
+        return type(action)([_refilled(item, allowed) for item in action])
+    value = next(allowed)
+    return int(value) if isinstance(action, int) and value == int(value) else float(value)

@@ -1,0 +1,168 @@
+"""Process 1 of the candidate's container.
+
+Three kinds of process exist here:
+
+- The supervisor. It runs no candidate code and reads no instance data, so each fork of it starts
+  clean. Other processes cannot signal it (the seccomp profile) or inspect it (it is not dumpable).
+- One child for each instance, with whatever that starts. It holds a socket to the judge and two
+  output pipes, and nothing else of the supervisor's.
+- A cleaner, between instances, if the last one left files.
+
+For each instance the judge sends a socket. The supervisor forks, watches CPU time and output, kills
+every other process when the instance ends, empties the scratch folders, and reports.
+"""
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import mmap
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import time
+from typing import Any
+
+from sandgate_sandbox.guest import child, wire
+from sandgate_sandbox.guest.meter import Meter
+from sandgate_sandbox.guest.layout import LIMITS, REPORT, SOCKET
+from sandgate_sandbox.guest.scratch import Scratch
+
+_TICK = 0.02
+_PR_SET_DUMPABLE = 4
+_prctl = ctypes.CDLL(None).prctl
+
+
+def main(settings: dict[str, Any]) -> None:
+    if os.getpid() != 1 or _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):
+        sys.exit("the supervisor must be process 1, and not dumpable")
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    for module in settings["preload"]:
+        importlib.import_module(module)
+    supervisor = Supervisor(settings["limits"])
+    gc.freeze()  # a collection in a child would copy every page that it visits
+    os.write(1, wire.frame(b"K"))
+    if os.read(0, 1):  # a spare container waits here until the judge listens
+        supervisor.serve()
+
+
+class Supervisor:
+    def __init__(self, limits: dict[str, Any]) -> None:
+        self.limits = limits
+        self.meter = Meter()
+        self.scratch = Scratch()
+        self.judge = socket.socket(socket.AF_UNIX)
+        # Output passes through memory that no child inherits.
+        self.cap = limits["output_kib"] * 1024
+        pages = mmap.mmap(-1, 2 * (self.cap + 1))
+        pages.madvise(mmap.MADV_DONTFORK)
+        self.output = [memoryview(pages)[: self.cap + 1], memoryview(pages)[self.cap + 1 :]]
+        self.sizes = [0, 0]
+        self.exits, wake = os.pipe2(os.O_NONBLOCK)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+
+    def serve(self) -> None:
+        self.judge.connect(SOCKET)
+        os.write(1, wire.frame(b"K"))
+        while 0 not in select.select([0, self.judge], [], [])[0]:
+            word, sockets, _, _ = socket.recv_fds(self.judge, 1, 1)
+            if not word:
+                return
+            if sockets:  # else it is a stop that crossed our report
+                self.run_instance(sockets[0])
+
+    def run_instance(self, link: int) -> None:
+        (out, child_out), (err, child_err) = os.pipe(), os.pipe()
+        self.sizes = [0, 0]
+        self.meter.start()
+        pid = os.fork()
+        if not pid:
+            try:
+                self.become_child(link, child_out, child_err)
+                child.serve(3)
+            finally:
+                os._exit(1)
+        for fd in (link, child_out, child_err):
+            os.close(fd)
+        self.watch(pid, [out, err])
+        status, peak = _kill_all(pid)
+        for stream, fd in enumerate((out, err)):
+            while select.select([fd], [], [], 0)[0] and self.collect(stream, fd):
+                pass
+            os.close(fd)
+        cpu = self.meter.cpu_seconds()
+        limit = LIMITS.index("memory_limit" if self.meter.out_of_memory() else self.passed(cpu))
+        sizes = [min(size, self.cap) for size in self.sizes]
+        report = REPORT.pack(limit, status, cpu, peak, self.scratch.empty(), sizes[0])
+        self.judge.sendall(wire.HEAD.pack(b"R", len(report) + sum(sizes)) + report)
+        for buffer, size in zip(self.output, sizes, strict=True):
+            if size:
+                self.judge.sendall(buffer[:size])
+
+    def become_child(self, link: int, out: int, err: int) -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        os.setsid()
+        for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (out, 1), (err, 2)):
+            os.dup2(source, target)
+        os.dup2(link, 3, inheritable=False)
+        os.closerange(4, max(link, out, err) + 2)
+        _prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
+        score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+        os.write(score, b"1000")  # when memory runs out, the kernel spares the supervisor
+        os.close(score)
+        if self.limits["processes"] == 1:
+            resource.setrlimit(resource.RLIMIT_NPROC, (0, 0))
+
+    def watch(self, pid: int, pipes: list[int]) -> None:
+        """Return when the judge is done, the child has exited, or a limit is passed."""
+        watched = [0, self.judge.fileno(), self.exits, *pipes]
+        next_tick = time.monotonic() + _TICK
+        while True:
+            ready = select.select(watched, [], [], _TICK)[0]
+            if 0 in ready:
+                os._exit(0)  # the worker is gone, and the container ends with us
+            if self.judge.fileno() in ready:
+                self.judge.recv(1)
+                return
+            for stream, fd in enumerate(pipes):
+                if fd in ready and not self.collect(stream, fd):
+                    watched.remove(fd)
+            if self.exits in ready:
+                os.read(self.exits, 4096)
+                while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    if ended.si_pid == pid:
+                        return
+                    os.waitpid(ended.si_pid, 0)  # an orphan, which would count as a process
+            if max(self.sizes) > self.cap or time.monotonic() > next_tick:
+                next_tick = time.monotonic() + _TICK
+                if self.passed(self.meter.cpu_seconds()):
+                    return
+
+    def collect(self, stream: int, fd: int) -> int:
+        count = os.readv(fd, [self.output[stream][self.sizes[stream] :]])
+        self.sizes[stream] += count
+        return count
+
+    def passed(self, cpu: float) -> str:
+        if max(self.sizes) > self.cap:
+            return "output_limit"
+        return "cpu_limit" if cpu > self.limits["cpu_seconds"] else ""
+
+
+def _kill_all(pid: int) -> tuple[int, int]:
+    """End and reap every other process. Return the child's exit code and the largest size."""
+    code = peak = 0
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(-1, signal.SIGKILL)
+            ended, status, usage = os.wait4(-1, 0)
+            peak = max(peak, usage.ru_maxrss * 1024)
+            if ended == pid:
+                code = os.waitstatus_to_exitcode(status)
+    return code, peak

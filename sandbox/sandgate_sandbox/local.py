@@ -1,0 +1,104 @@
+"""A lane on this machine's engine. `run`, `eval`, `check` and the workers all execute here."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+
+from docker.errors import NotFound
+
+from sandgate_sandbox import engine
+from sandgate_sandbox.broker import Broker
+from sandgate_sandbox.container import engine_call, sweep
+from sandgate_sandbox.errors import BadInput, Cancelled, PlatformFault
+from sandgate_sandbox.lanes import Lanes
+from sandgate_sandbox.pair import Pair
+from sandgate_sandbox.policy import Policy
+from sandgate_sandbox.work import Instance, Result, Trial
+
+_PAIRS_KEPT = 3
+
+
+class LocalLane:
+    """Runs one instance at a time. With `spare`, an unused container stands ready."""
+
+    def __init__(self, name: str, spare: bool = False, any_model: bool = True) -> None:
+        self.name = name
+        self._spare, self._any_model = spare, any_model
+        self._api = engine.connect()
+        self._pairs: dict[tuple[str, ...], Pair] = {}  # the last used is last
+        self._running: Pair | None = None
+        self._aborted = False
+
+    def holds(self, policy: Policy) -> bool:
+        return True
+
+    def image_id(self, policy: Policy) -> str:
+        with engine_call(f"the engine did not show the image {policy.image}"):
+            try:
+                image = self._api.inspect_image(policy.image)
+            except NotFound:
+                name = policy.image.removeprefix("sandgate/")
+                fix = f"run `sandgate image build {name}`" if name != policy.image else "pull it"
+                raise PlatformFault(f"the engine lacks the image {policy.image}; {fix}") from None
+        if (image.get("Config") or {}).get("Volumes"):
+            raise BadInput(
+                f"{policy.image} declares a VOLUME, which would be writable and unbounded"
+            )
+        return str(image["Id"])
+
+    def run(self, trial: Trial, batch: Sequence[Instance], seconds: float) -> Iterator[Result]:
+        self._aborted = False
+        judge, image = trial.judge, self.image_id(trial.policy)
+        # Judges share a container only if they bring the same code. HumanEval's is in its tests.
+        code = judge.digest if judge.kind == "humaneval" else judge.bundle.digest
+        key = (trial.policy.digest, image, code)
+        warm = key in self._pairs
+        pair = self._running = self._pairs.pop(key, None) or Pair(
+            self._api, trial, image, self.name
+        )
+        try:
+            if self._aborted:
+                raise Cancelled("the work was cancelled")
+            yield from pair.run(trial, batch, seconds, Broker(judge.model, self._any_model))
+        except PlatformFault:
+            if self._aborted:
+                raise Cancelled("the work was cancelled") from None
+            if warm:  # whatever broke this pair, such as an engine's restart, broke the others
+                self.close()
+            raise
+        finally:
+            self._running = None
+            if pair.broken or self._aborted:
+                pair.close()
+            else:
+                self._keep(key, pair)
+
+    def abort(self) -> None:
+        self._aborted = True
+        if pair := self._running:
+            pair.hang_up()
+
+    def close(self) -> None:
+        while self._pairs:
+            self._pairs.popitem()[1].close()
+
+    def _keep(self, key: tuple[str, ...], pair: Pair) -> None:
+        self._pairs[key] = pair
+        if self._spare:
+            pair.prepare()
+        if len(self._pairs) > _PAIRS_KEPT:
+            self._pairs.pop(next(iter(self._pairs))).close()
+
+
+@contextlib.contextmanager
+def local_lanes(count: int | None = None) -> Iterator[Lanes]:
+    """Lanes on this machine, by default one for each core. A lane starts containers when used."""
+    lanes = Lanes()
+    try:
+        for number in range(count or len(os.sched_getaffinity(0))):
+            lanes.add(LocalLane(f"local-{number + 1}"))
+        yield lanes
+    finally:
+        lanes.close()
+        with contextlib.suppress(PlatformFault):
+            sweep(engine.connect())

@@ -1,0 +1,179 @@
+"""A judge's container and the candidate's container that it is joined to."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import PurePosixPath
+from typing import Any
+
+import docker
+
+from sandgate_sandbox import controls
+from sandgate_sandbox.broker import Broker
+from sandgate_sandbox.container import START_SECONDS, Container, owner
+from sandgate_sandbox.errors import BadInput, PlatformFault
+from sandgate_sandbox.guest.layout import AGENT_FOLDER, JUDGE_FOLDER, SIZES
+from sandgate_sandbox.guest.wire import frame
+from sandgate_sandbox.policy import Policy
+from sandgate_sandbox.work import Agent, Bundle, Instance, Result, Trial
+
+_BATCH_BYTES = 8 << 20
+_MAX_BUNDLE_BYTES = controls.LINK_MIB << 19  # half the volume, to leave room for compiled code
+
+
+class Pair:
+    """The judge's container stays. Each new agent gets a candidate's container never used before."""
+
+    def __init__(self, api: docker.APIClient, trial: Trial, image: str, worker: str) -> None:
+        self._api, self._policy, self._image = api, trial.policy, image
+        self._receipt: Any = {"image": image, "runtime": trial.policy.runtime, "worker": worker}
+        self._background = ThreadPoolExecutor(2)
+        self._judge_cpu = 2 * trial.policy.limits.cpu_seconds + 2
+        self._candidate: Container | None = None
+        self._spare: Future[Container] | None = None
+        self._agent = ""
+        self.broken = False
+        self._judge = Container(api, controls.judge_config(trial.policy, image, owner()))
+        try:
+            self.prepare()
+            settings = {"limits": trial.policy.limits.model_dump()}
+            self._judge.start("referee", settings | {"judge_cpu_seconds": self._judge_cpu})
+            self._judge.receive()
+            self._send_files(JUDGE_FOLDER, trial.judge.bundle)
+        except BaseException:
+            self.close()
+            raise
+
+    def prepare(self) -> None:
+        """Start an unused candidate's container in the background, unless one is waiting."""
+        self._spare = self._spare or self._background.submit(self._start_candidate)
+
+    def run(
+        self, trial: Trial, batch: Sequence[Instance], seconds: float, broker: Broker
+    ) -> Iterator[Result]:
+        self.broken = True  # until the referee says that the batch is done
+        if self._agent != trial.agent.digest:
+            self._admit(trial.agent)
+        self._judge.send(frame(b"B", _order(trial, batch, seconds)))
+        patience = self._policy.limits.wall_seconds + 4 * self._judge_cpu + START_SECONDS
+        keys = (instance.key for instance in batch)
+        while True:
+            tag, payload = self._judge.receive(patience)
+            if tag == b"R":
+                broker.renew()
+                yield self._result(next(keys), payload)
+            elif tag == b"M":
+                self._judge.send(frame(b"M", json.dumps(broker.ask(payload)).encode()))
+            elif tag == b"D":
+                if not payload:
+                    self._dismiss()
+                self.broken = False
+                return
+            elif tag == b"X":
+                raise BadInput(f"the judge did not load: {payload.decode()}")
+            elif tag == b"Z":
+                status: Any = payload.decode()
+                detail = "the judge itself broke down on this instance"
+                yield Result(next(keys), status, False, detail, **self._receipt)
+                return
+            elif self._candidate and self._candidate.ran_out_of_memory():
+                detail = describe_limit("memory_limit", self._policy)
+                yield Result(next(keys), "memory_limit", False, detail, **self._receipt)
+                return
+            else:
+                raise PlatformFault("the candidate's container was ended from outside")
+
+    def hang_up(self) -> None:
+        for container in (self._candidate, self._judge):
+            if container:
+                container.hang_up()
+
+    def close(self) -> None:
+        self._dismiss()
+        if self._spare:
+            with contextlib.suppress(PlatformFault):
+                self._background.submit(self._spare.result().remove)
+        self._judge.remove()
+        self._background.shutdown()
+
+    def _start_candidate(self) -> Container:
+        policy = self._policy
+        config = controls.candidate_config(policy, self._image, owner(), self._judge.id)
+        container = Container(self._api, config)
+        try:
+            settings = {"limits": policy.limits.model_dump(), "preload": policy.preload}
+            container.start("supervisor", settings)
+            container.receive()
+        except BaseException:
+            container.remove()
+            raise
+        return container
+
+    def _dismiss(self) -> None:
+        if self._candidate:
+            self._candidate.hang_up()
+            self._background.submit(self._candidate.remove)
+        self._candidate, self._agent = None, ""
+
+    def _admit(self, agent: Agent) -> None:
+        self.prepare()
+        self._dismiss()
+        self._judge.send(frame(b"C"))
+        self._send_files(AGENT_FOLDER, agent.bundle)
+        order = {
+            "digest": agent.digest,
+            "load": {"entry": agent.entry, "config": agent.config},
+            "samples": f"{AGENT_FOLDER}/{agent.entry}.jsonl",
+        }
+        self._judge.send(frame(b"A", json.dumps(order).encode()))
+        self._judge.receive()
+        assert self._spare
+        self._candidate, self._spare = self._spare.result(), None
+        self._candidate.send(b"\n")
+        self._candidate.receive()
+        self._agent = agent.digest
+
+    def _send_files(self, folder: str, bundle: Bundle) -> None:
+        if sum(len(data) + 4096 for data in bundle.files.values()) > _MAX_BUNDLE_BYTES:
+            raise BadInput(f"the files take more than the limit of {_MAX_BUNDLE_BYTES >> 20} MiB")
+        for name, data in bundle.files.items():
+            path = PurePosixPath(name)
+            if path.is_absolute() or ".." in path.parts or "\0" in name or not path.parts:
+                raise BadInput(f"the path {name!r} leaves its folder")
+            self._judge.send(frame(b"F", f"{folder}/{name}\0".encode() + data))
+
+    def _result(self, key: str, payload: bytes) -> Result:
+        parts, at = [], SIZES.size
+        for size in SIZES.unpack_from(payload):
+            parts.append(payload[at : at + size])
+            at += size
+        fields = json.loads(parts[0])
+        if fields["status"].endswith("_limit"):
+            fields["detail"] = describe_limit(fields["status"], self._policy)
+        return Result(
+            key, **fields, stdout=parts[1], stderr=parts[2], trace=payload[at:], **self._receipt
+        )
+
+
+def describe_limit(status: str, policy: Policy) -> str:
+    limits = policy.limits
+    return {
+        "cpu_limit": f"used more than {limits.cpu_seconds:g} s of CPU",
+        "wall_limit": f"took more than {limits.wall_seconds:g} s",
+        "memory_limit": f"used more than {limits.memory_mib} MiB of memory",
+        "output_limit": f"wrote more than {limits.output_kib} KiB of output; the rest is cut",
+    }[status]
+
+
+def _order(trial: Trial, batch: Sequence[Instance], seconds: float) -> bytes:
+    """A batch as JSON, cut short if it is large."""
+    lines, size = [], 0
+    for instance in batch:
+        names = {"key": instance.key, "task": instance.task, "split": instance.split}
+        lines.append(json.dumps({**instance.data, **names}))
+        if (size := size + len(lines[-1])) > _BATCH_BYTES:
+            break
+    fields = ("digest", "kind", "options", "safety", "trace")
+    judge = json.dumps({name: getattr(trial.judge, name) for name in fields})
+    return f'{{"judge":{judge},"seconds":{seconds},"instances":[{",".join(lines)}]}}'.encode()

@@ -1,0 +1,44 @@
+"""Turns a policy's list of system calls into a seccomp profile. Every call not listed fails."""
+
+import functools
+import json
+from typing import Any
+
+_LOW_32 = 0xFFFFFFFF  # the kernel reads these arguments as 32 bits, so the rest must not matter
+_NEW_NAMESPACES = 0x7E020080
+_AF_UNIX, _ENOSYS = 1, 38
+
+
+def _masked(index: int, mask: int, value: int) -> dict[str, Any]:
+    return {"index": index, "value": mask, "valueTwo": value, "op": "SCMP_CMP_MASKED_EQ"}
+
+
+_ONLY_SELF = [[_masked(0, _LOW_32, 0)]]
+# Any process but the supervisor, process 1: the id is 0, or has one of its other bits set.
+_NOT_SUPERVISOR = _ONLY_SELF + [[_masked(0, 1 << bit, 1 << bit)] for bit in range(1, 22)]
+
+# Calls that a policy can allow only with these arguments. Any one inner list must hold.
+CONDITIONS: dict[str, list[list[dict[str, Any]]]] = {
+    "clone": [[_masked(0, _NEW_NAMESPACES, 0)]],
+    # Other families reach more of the kernel, and TCP state would outlive an instance.
+    "socket": [[_masked(0, _LOW_32, _AF_UNIX)]],
+    "socketpair": [[_masked(0, _LOW_32, _AF_UNIX)]],
+    # A change to the supervisor would pass to every later instance.
+    "prlimit64": _ONLY_SELF,
+    "sched_setaffinity": _ONLY_SELF,
+    "setpriority": [[_masked(0, _LOW_32, 0), _masked(1, _LOW_32, 0)]],
+    "kill": _NOT_SUPERVISOR,
+    "tgkill": _NOT_SUPERVISOR,
+}
+
+
+@functools.cache
+def profile(allowed: frozenset[str]) -> str:
+    allow = "SCMP_ACT_ALLOW"
+    rules: list[dict[str, Any]] = [{"names": sorted(allowed - set(CONDITIONS)), "action": allow}]
+    for name in sorted(allowed & set(CONDITIONS)):
+        rules += [{"names": [name], "action": allow, "args": args} for args in CONDITIONS[name]]
+    if "clone3" not in allowed:
+        # A filter cannot read its flags. On ENOSYS, the C library falls back to clone.
+        rules.append({"names": ["clone3"], "action": "SCMP_ACT_ERRNO", "errnoRet": _ENOSYS})
+    return json.dumps({"defaultAction": "SCMP_ACT_ERRNO", "syscalls": rules})
