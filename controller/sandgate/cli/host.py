@@ -73,14 +73,13 @@ def up(workers: int | None, port: int | None, as_json: bool) -> None:
     settings take `sandgate down` first. SANDGATE_REDIS_URL names a Redis to use instead.
     """
     from sandgate.home import token_file
-    from sandgate.host import images, stack
-    from sandgate.host.setup import engine
+    from sandgate.host import stack
+    from sandgate.host.setup import prepare_for_workers
     from sandgate.settings import Settings
 
     settings = Settings(port=port)
     if workers != 0:
-        with engine() as found:
-            images.build(found, images.DEFAULT)
+        prepare_for_workers()
     running = stack.up(settings, stack.cores() if workers is None else workers)
     tokens, logs = token_file("admin", settings.home).parent, settings.home / "logs"
     if as_json:

@@ -11,8 +11,10 @@ import docker
 from sandgate.host import images, private_engine, setup, stack, system
 from sandgate.settings import Settings
 from sandgate_sandbox.engine import connect
-from sandgate_sandbox.errors import BadInput, PlatformFault
-from sandgate_sandbox.policy import policy_files, read_policy
+from sandgate_sandbox.errors import BadInput, PlatformFault, SandgateError
+from sandgate_sandbox.local import local_lanes
+from sandgate_sandbox.policy import load_policy, policy_files, read_policy
+from sandgate_sandbox.work import Agent, Instance, Judge, Trial
 
 LOW_DISK_BYTES = 1 << 30
 LIMITS = {
@@ -43,8 +45,10 @@ def examine(settings: Settings) -> Iterator[Finding]:
             yield Finding("engine", "fault", "no Docker engine answers", "run `sandgate setup`")
     else:
         with engine:
-            yield from _engine(engine)
-            yield from _policies(engine)
+            findings = [*_engine(engine), *_policies(engine)]
+        yield from findings
+        if all(finding.status != "fault" for finding in findings):
+            yield _sandbox()
     yield _redis(settings)
     yield _stack(settings)
 
@@ -100,6 +104,20 @@ def _policies(engine: docker.APIClient) -> Iterator[Finding]:
             yield Finding(title, lack, f"the engine has no image {policy.image}", fix)
         else:
             yield Finding(title, "ok", f"{policy.image} under {policy.runtime}")
+
+
+def _sandbox() -> Finding:
+    trial = Trial(load_policy("default"), Judge("script"), Agent())
+    try:
+        with local_lanes(1) as lanes:
+            [result] = lanes.run(trial, [Instance("doctor", data={"source": "print(6 * 7)"})])
+        if result.stdout == b"42\n":
+            return Finding("sandbox", "ok", "a script ran under the default policy")
+        problem = f"a trivial script ended with {result.status}: {result.detail}"
+    except SandgateError as error:
+        problem = str(error)
+    fix = "see the engine's log; `sandgate image build --force` replaces a damaged image"
+    return Finding("sandbox", "fault", problem, fix)
 
 
 def _redis(settings: Settings) -> Finding:

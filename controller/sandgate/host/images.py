@@ -1,6 +1,5 @@
 """Builds sandbox images. Each carries a digest of its inputs, and is kept while that holds."""
 
-import hashlib
 import json
 import re
 import shutil
@@ -17,6 +16,7 @@ from docker.errors import APIError, ImageNotFound
 import sandgate_sandbox
 from sandgate.host import system
 from sandgate_sandbox.errors import BadInput, PlatformFault
+from sandgate_sandbox.work import digest_of
 
 SOURCES = Path(sandgate_sandbox.__file__).parent / "images"
 BUILT_IN = {f"sandgate/{name}": name for name in ("default", "numeric", "pytest")}
@@ -44,7 +44,7 @@ def build(engine: docker.APIClient, image: str, force: bool = False) -> str:
     """Bring a built-in image up to date, and return its id."""
     if image == DEFAULT:
         dockerfile = SOURCES / "default" / "Dockerfile"
-        inputs = _digest(dockerfile.read_text())
+        inputs = digest_of([dockerfile.read_text()])
         if not force and (built := _built(engine, image, inputs)):
             return built
         system.announce(f"Building the image {image}")
@@ -73,9 +73,10 @@ def build_with_packages(
     recipe = [dockerfile.read_text(), base_id]
     # Our own files pin everything, so their text settles it and no index is asked. A user's file
     # can float or include others, so there the unpacked wheels are the input.
-    inputs = _digest(*recipe, requirements.read_text()) if image in BUILT_IN else None
+    inputs = digest_of([*recipe, requirements.read_text()]) if image in BUILT_IN else None
     if inputs and not force and (built := _built(engine, image, inputs)):
         return built
+    _refuse_editable(requirements, set())
     system.announce(f"Fetching the packages of {image}")
     with tempfile.TemporaryDirectory() as context:
         packages = Path(context, "packages")
@@ -87,15 +88,11 @@ def build_with_packages(
         records = sorted(packages.glob("*.dist-info/RECORD"))
         if not records:
             raise BadInput(f"{requirements} names no package")
-        inputs = inputs or _digest(*recipe, *(path.read_text("utf-8") for path in records))
+        inputs = inputs or digest_of([*recipe, *(path.read_text("utf-8") for path in records)])
         if not force and (built := _built(engine, image, inputs)):
             return built
         system.announce(f"Building the image {image}")
         return _build(engine, image, dockerfile, context, inputs, BASE=base_id, SITE=site)
-
-
-def _digest(*texts: str) -> str:
-    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
 
 
 def _built(engine: docker.APIClient, image: str, inputs: str) -> str | None:
@@ -197,6 +194,22 @@ def _python_of(engine: docker.APIClient, image_id: str, name: str) -> tuple[str,
     glibc = int(libc_version.split(".")[1])
     known = max(minor for minor in (17, 28, *range(31, 41)) if minor <= glibc)
     return version, f"{machine}-manylinux_2_{known}", site
+
+
+def _refuse_editable(requirements: Path, seen: set[Path]) -> None:
+    """uv builds an editable package on the host even when told to take wheels only."""
+    seen.add(requirements.resolve())
+    try:
+        lines = requirements.read_text("utf-8-sig").splitlines()
+    except (OSError, ValueError) as error:
+        raise BadInput(f"{requirements}: {error}") from None
+    for number, line in enumerate(lines, 1):
+        if re.match(r"\s*(-e|--editable)", line):
+            raise BadInput(f"{requirements}, line {number}: build a wheel of it, and name that")
+        if match := re.match(r"\s*(?:-r|--requirement)[\s=]*(.+?)\s*(?:\s#.*)?$", line):
+            included = requirements.parent / match[1]
+            if included.is_file() and included.resolve() not in seen:
+                _refuse_editable(included, seen)
 
 
 def _unpack_wheels(requirements: Path, target: Path, version: str, platform: str) -> None:

@@ -52,14 +52,18 @@ def start() -> None:
     _as_root("start")
 
 
+def stop() -> None:
+    _as_root("stop")
+
+
 def stop_unless_used() -> bool:
     """Stop the engine if it is running with no container and no connected client."""
     if not daemon().process() or os.environ.get("DOCKER_HOST", url()) not in ("", url()):
         return False
     # Stopped workers' containers and connections take a moment to go.
-    if not processes.wait_for(lambda: not _in_use(), 3):
+    if not processes.wait_for(lambda: not _in_use(), 2):
         return False
-    _as_root("stop")
+    stop()
     return True
 
 

@@ -46,3 +46,15 @@ def prepare(image: str = images.DEFAULT) -> None:
     with engine() if set_up_before else connect() as found:
         if image in images.BUILT_IN and not images.inspect(found, image):
             images.build(found, image)
+
+
+def prepare_for_workers() -> None:
+    """An engine with every built-in image, since a candidate whose image is missing just waits."""
+    with engine() as found:
+        for image in images.BUILT_IN:
+            try:
+                images.build(found, image)
+            except PlatformFault as error:
+                if image == images.DEFAULT:
+                    raise
+                system.announce(f"Going on without {image}: {error}")

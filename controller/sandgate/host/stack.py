@@ -105,7 +105,7 @@ def health(home: Path) -> tuple[int, dict[str, Any]]:
     """The status and body of the controller's readiness check. The status is 0 with no answer."""
     try:
         address = address_file(home).read_text().strip()
-        response = httpx.get(f"{address}/health/ready", timeout=10, trust_env=False, verify=False)
+        response = httpx.get(f"{address}/health/ready", timeout=10, trust_env=False)
         return response.status_code, response.json()
     except (OSError, ValueError, httpx.HTTPError):
         return 0, {}

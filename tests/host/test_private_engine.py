@@ -1,0 +1,72 @@
+import shutil
+import socket
+import tempfile
+from pathlib import Path
+
+import docker
+import pytest
+
+from sandgate.host import private_engine, processes, setup
+from sandgate_sandbox.engine import connect
+from sandgate_sandbox.errors import BadInput, PlatformFault
+
+
+@pytest.fixture
+def folder(monkeypatch):
+    folder = Path(tempfile.mkdtemp(prefix="engine "))  # `tmp_path` is too long for its sockets
+    monkeypatch.setenv("SANDGATE_ENGINE_DIR", str(folder))
+    monkeypatch.setenv("DOCKER_HOST", private_engine.url())
+    yield folder
+    private_engine.stop()
+    shutil.rmtree(folder)
+
+
+def host_network():
+    forwarding = Path("/proc/sys/net/ipv4/ip_forward").read_text()
+    return forwarding, [name for _, name in socket.if_nameindex() if name.startswith("docker")]
+
+
+def test_a_second_start_changes_nothing_and_the_hosts_network_is_left_alone(folder):
+    before = host_network()
+    with setup.engine(gvisor=True) as engine:
+        assert private_engine.is_ours(engine)
+        assert "--network=none" in engine.info()["Runtimes"]["runsc"]["runtimeArgs"]
+        assert {network["Driver"] for network in engine.networks()} == {"host", "null"}
+    first = private_engine.daemon().process()
+    private_engine.start()
+    assert private_engine.daemon().process() == first
+    assert host_network() == before
+
+
+def test_stale_files_after_a_kill_do_not_block_the_next_start(folder):
+    setup.engine().close()
+    private_engine.daemon().process().kill()
+    assert processes.wait_for(lambda: not private_engine.daemon().process(), 30)
+    assert folder.name.replace(" ", r"\040") not in Path("/proc/mounts").read_text()
+    (folder / "dockerd.pid").write_text("1")  # as if the pid had passed to another program
+    with setup.engine() as engine:
+        assert engine.ping()
+
+
+def test_down_spares_an_engine_in_use_and_a_local_command_brings_it_back(folder, command, tmp_path):
+    with setup.engine():
+        assert command("down", SANDGATE_HOME=tmp_path) == (0, {"stopped": []})
+    assert command("down", SANDGATE_HOME=tmp_path) == (0, {"stopped": ["engine"]})
+    with pytest.raises(PlatformFault):
+        connect()
+    setup.prepare("someone/else")
+    with docker.APIClient(private_engine.url()) as engine:
+        assert engine.ping()
+
+
+def test_an_engine_that_the_user_named_is_not_replaced_by_ours(folder, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/theirs.sock")
+    with pytest.raises(PlatformFault, match="unset DOCKER_HOST"):
+        setup.engine()
+    assert not private_engine.daemon().record.exists()
+
+
+def test_a_folder_too_long_for_sockets_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("SANDGATE_ENGINE_DIR", str(tmp_path / ("x" * 60)))
+    with pytest.raises(BadInput, match="SANDGATE_ENGINE_DIR must be at most 60 bytes"):
+        private_engine.start()
