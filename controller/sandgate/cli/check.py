@@ -90,8 +90,6 @@ def _evaluate(
 ) -> list[Report]:
     import tempfile
 
-    from sandgate_sandbox.local import local_lanes
-
     from sandgate.host.setup import prepare
     from sandgate.pipeline.evaluate import evaluate
     from sandgate.pipeline.report import Report
@@ -99,6 +97,7 @@ def _evaluate(
     from sandgate.project.static_check import static_check
     from sandgate.store import imported
     from sandgate.store.database import FILE_NAME, Database
+    from sandgate_sandbox.local import local_lanes
 
     base, base_id = project.base, project.base.digest
     refusals = [static_check(project, base, base_id, each, artifacts) for each in candidates]

@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from weakref import WeakValueDictionary
 
-from sandgate_sandbox.lanes import Lanes
-
 from sandgate.pipeline.meter import Meter
 from sandgate.project.benchmark import Benchmark
 from sandgate.project.definition import Project
@@ -18,6 +16,7 @@ from sandgate.store import results
 from sandgate.store.database import Database
 from sandgate.store.results import Scope
 from sandgate_sandbox.errors import Cancelled
+from sandgate_sandbox.lanes import Lanes
 from sandgate_sandbox.work import Instance, Judge, Result, Trial
 
 # Results are written when this many have gathered, or this many bytes, or after this long.

@@ -1,11 +1,11 @@
 import contextlib
 
 import pytest
-from small_projects import project_of
 
 from sandgate.pipeline.evaluate import evaluate
 from sandgate.pipeline.runs import Runs
 from sandgate.store.database import Database
+from small_projects import project_of
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from small_projects import HALF_RIGHT, RIGHT, adder, cases, project_of, seeded, skill
 
 from sandgate.pipeline.evaluate import evaluate
 from sandgate.pipeline.report import Report
@@ -13,6 +12,7 @@ from sandgate.store import imported, results
 from sandgate.store.imported import Recording
 from sandgate_sandbox import traces
 from sandgate_sandbox.errors import Cancelled
+from small_projects import HALF_RIGHT, RIGHT, adder, cases, project_of, seeded, skill
 
 # Right on the validation seeds of `seeded`, and no better than the parent on any others.
 OVERFIT = "def add(a, b): return a + b - (a % 2 if a > 2e6 else 0)"
@@ -179,9 +179,13 @@ def test_a_graded_metric_takes_the_place_of_success(submit):
 
 
 def test_a_candidate_cannot_outspend_its_cpu_budget(submit, runs, tmp_path, monkeypatch):
-    (tmp_path / "thrifty.toml").write_text('extends = "default"\n[limits]\ncandidate_cpu_seconds = 0.5')
+    (tmp_path / "thrifty.toml").write_text(
+        'extends = "default"\n[limits]\ncandidate_cpu_seconds = 0.5'
+    )
     monkeypatch.setenv("SANDGATE_POLICIES", str(tmp_path))
-    busy = "import time\ndef add(a, b):\n    while time.process_time() < 0.15: pass\n    return a + b"
+    busy = (
+        "import time\ndef add(a, b):\n    while time.process_time() < 0.15: pass\n    return a + b"
+    )
     [report] = submit(adder('[evolution]\npolicy = "thrifty"', validation=40), skill(busy))
     assert (report.verdict, report.failed_checks) == ("rejected", ["cpu_budget"])
     assert runs.executed < 80

@@ -1,0 +1,253 @@
+"""`sandgate trace` and `sandgate replay`."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import sys
+from itertools import zip_longest
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sandgate.cli.connection import connected
+from sandgate.cli.terminal import json_option, print_json, say, table
+from sandgate.text import visible
+
+if TYPE_CHECKING:
+    from sandgate.client import Client
+    from sandgate.views.evidence import Trace, TracePair
+
+suite_option = click.option(
+    "--suite",
+    default="benchmark",
+    show_default=True,
+    help="benchmark, fresh (confirmation), shadow, imported or regression:NAME.",
+)
+
+
+class _ShowByDefault(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        return super().resolve_command(ctx, args if args[0] in self.commands else ["show", *args])
+
+
+@click.group(cls=_ShowByDefault, context_settings={"ignore_unknown_options": True})
+def trace() -> None:
+    """Show, import and prune traces.
+
+    `sandgate trace ID` lists what ran, and `sandgate trace ID KEY` shows one trace.
+    """
+
+
+@trace.command()
+@click.argument("of", metavar="ID")
+@click.argument("key", required=False)
+@click.option("--parent", is_flag=True, help="Show the parent's trace beside it.")
+@click.option("--beside", metavar="ID", help="Show that one's trace beside it.")
+@suite_option
+@click.option("--split", type=click.Choice(["train", "validation", "heldout"]), help="In a list.")
+@click.option("--failed", is_flag=True, help="List only the instances that failed.")
+@click.option("--limit", type=click.IntRange(1), default=200, show_default=True, help="In a list.")
+@json_option
+@connected
+def show(
+    client: Client,
+    of: str,
+    key: str | None,
+    parent: bool,
+    beside: str | None,
+    suite: str,
+    split: str | None,
+    failed: bool,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """Show the trace of the instance KEY, or with no KEY, list the results.
+
+    ID is a candidate, a version, or the name of a project for its active version.
+    """
+    if parent and beside:
+        raise click.UsageError("give --parent or --beside, not both")
+    if key is None:
+        if parent or beside:
+            raise click.UsageError("name the KEY of the instance to compare")
+        _list(client, of, limit, as_json, suite=suite, split=split, success=not failed and None)
+        return
+    if parent or beside:
+        pair = client.compare_traces(of, key, beside=beside, suite=suite)
+        print_json(pair.model_dump(mode="json")) if as_json else _show_pair(pair)
+    else:
+        one = client.trace(of, key, suite=suite)
+        print_json(one.model_dump(mode="json")) if as_json else _show_one(one)
+
+
+@trace.command("import")
+@click.argument("project")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--replace", is_flag=True, help="Drop the traces imported before.")
+@json_option
+@connected
+def import_(client: Client, project: str, file: Path, replace: bool, as_json: bool) -> None:
+    """Import production traces, which later candidates must replay without failing.
+
+    FILE is JSON Lines, a call a line: {"key": "run-1", "call": "act", "args": [[0.2]], "reply": 1}
+    """
+    from sandgate.project.reading import MIB, read_bytes
+
+    done = client.import_traces(
+        project, read_bytes(file, 64 * MIB), replace=replace, name=file.name
+    )
+    summary = f"Imported {done.added} traces; {project} now has {done.total}."
+    print_json(done.model_dump()) if as_json else say(summary)
+
+
+@trace.command()
+@click.argument("project")
+@json_option
+@connected
+def clear(client: Client, project: str, as_json: bool) -> None:
+    """Drop a project's imported traces."""
+    done = client.clear_traces(project)
+    print_json(done.model_dump()) if as_json else say(f"Dropped {done.traces} imported traces.")
+
+
+@trace.command()
+@click.argument("project")
+@click.option("--days", type=click.FloatRange(0), default=30, help="Keep newer ones. Default: 30.")
+@json_option
+@connected
+def prune(client: Client, project: str, days: float, as_json: bool) -> None:
+    """Drop old traces. Scores stay, and so does all evidence of versions and open candidates."""
+    done = client.prune_traces(project, days)
+    print_json(done.model_dump()) if as_json else say(f"Dropped {done.traces} traces.")
+
+
+@click.command()
+@click.argument("of", metavar="ID")
+@click.argument("key")
+@suite_option
+@json_option
+@connected
+def replay(client: Client, of: str, key: str, suite: str, as_json: bool) -> None:
+    """Run the stored instance KEY of a candidate, version or project again.
+
+    Exits with 0 if the trace is reproduced exactly, timings aside, and 1 if not. The stored result
+    stays as it is.
+    """
+    found = client.replay(of, key, suite=suite)
+    if as_json:
+        print_json(found.model_dump(mode="json"))
+    elif found.reproduced:
+        say(f"Reproduced exactly: {_outcome(found.right)}", fg="green")
+    else:
+        say("Not reproduced. The stored trace is on the left.", fg="red")
+        _show_pair(found)
+        if found.left.receipt.image != found.right.receipt.image:
+            say("The image has changed since.")
+    sys.exit(0 if found.reproduced else 1)
+
+
+def _list(client: Client, of: str, limit: int, as_json: bool, **filters: Any) -> None:
+    from itertools import islice
+
+    from sandgate.client.connection import every
+
+    found = list(
+        islice(every(client.results, of, limit=min(limit + 1, 1000), **filters), limit + 1)
+    )
+    shown, more = found[:limit], len(found) > limit
+    if as_json:
+        print_json({"items": [result.model_dump(mode="json") for result in shown], "more": more})
+    elif not shown:
+        say("No such results are stored.")
+    else:
+        rows = (
+            (
+                r.key,
+                r.task,
+                r.split,
+                r.status,
+                "yes" if r.success else "no",
+                r.calls,
+                r.detail[-80:],
+            )
+            for r in shown
+        )
+        table(("KEY", "TASK", "SPLIT", "STATUS", "SOLVED", "CALLS", "DETAIL"), rows)
+        if more:
+            say(f"These are the first {limit}; --limit shows more.")
+
+
+def _show_one(trace: Trace) -> None:
+    say(_outcome(trace), bold=True)
+    for index, event in enumerate(trace.events):
+        took = f"  [{event['us']:g} us]" if "us" in event else ""
+        say(f"{index:>5}  {_cut(_asked(event), 200)} {_cut(_answer(event), 200)}{took}")
+    if trace.calls and not trace.events:
+        say("The trace has been pruned.")
+    for name in ("detail", "stdout", "stderr"):
+        for line in getattr(trace, name).splitlines():
+            say(f"{name}| {line}")
+    used = trace.receipt
+    say(
+        f"{used.cpu_seconds:.3f} s CPU, {used.peak_memory_bytes / 2**20:.0f} MiB; "
+        f"{used.runtime} on {used.worker}, image {used.image.removeprefix('sha256:')[:12]}"
+    )
+
+
+def _show_pair(pair: TracePair) -> None:
+    say(f"left:  {_outcome(pair.left)}", bold=True)
+    say(f"right: {_outcome(pair.right)}", bold=True)
+    width = max((shutil.get_terminal_size((160, 24)).columns - 10) // 2, 30)
+    for index, events in enumerate(zip_longest(pair.left.events, pair.right.events)):
+        left, right = (_cell(event, width) if event else "" for event in events)
+        same = len({event and (_asked(event), _answer(event)) for event in events}) == 1
+        say(f"{index:>5}  {left:<{width}} {' ' if same else '|'} {right}")
+    if pair.first_difference is None:
+        say("No event differs.")
+    else:
+        say(f"The first difference is at {pair.first_difference}.")
+
+
+def _outcome(trace: Trace) -> str:
+    ending = "solved" if trace.success else "not solved" if trace.status == "ok" else trace.status
+    return (
+        f"{trace.of[:8]} on {trace.key} ({trace.split}): {ending}; "
+        f"calls {trace.calls}, interventions {trace.interventions}"
+    )
+
+
+def _cell(event: dict[str, Any], width: int) -> str:
+    asked, answer = _asked(event), _answer(event)
+    answer = _cut(answer, max(width // 2, width - len(asked) - 1))
+    return f"{_cut(asked, width - len(answer) - 1)} {answer}"
+
+
+def _asked(event: dict[str, Any]) -> str:
+    if "chat" in event:
+        return f"model({_value(event['chat'])})"
+    if "call" not in event:
+        return "(the trace reached its size limit)"
+    named = (f"{name}={_value(value)}" for name, value in event.get("kwargs", {}).items())
+    return f"{event['call']}({', '.join([*map(_value, event.get('args', ())), *named])})"
+
+
+def _answer(event: dict[str, Any]) -> str:
+    if "error" in event:
+        return f"raised {': '.join(event['error'])}"
+    if "failed" in event:
+        return f"ended in {event['failed']}"
+    shielded = f", shielded to {_value(event['applied'])}" if "applied" in event else ""
+    return f"-> {_value(event['reply'])}{shielded}" if "reply" in event else ""
+
+
+def _value(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _cut(text: str, width: int) -> str:
+    line = " ".join(visible(text[: width + 1]).split("\n"))
+    return line if len(line) <= width else line[: width - 3] + "..."
