@@ -80,7 +80,7 @@ class Container:
     def ran_out_of_memory(self) -> bool:
         """Ask the engine. An exit status of 137 would not tell this from a kill."""
         with engine_call("the engine did not say why a container ended"):
-            events = self._api.events(  # type: ignore[no-untyped-call]
+            events = self._api.events(
                 since=int(self._created) - 1,
                 until=int(time.time()) + 2,
                 filters={"container": self.id, "event": "oom"},

@@ -37,7 +37,7 @@ class Lane(Protocol):
     def image_id(self, policy: Policy) -> str: ...
 
     def run(self, trial: Trial, batch: Sequence[Instance], seconds: float) -> Iterator[Result]:
-        """Results in order. It may stop early, as it should after `seconds`: the rest runs later."""
+        """Results in order. It may stop early, and should after `seconds`: the rest runs later."""
 
     def abort(self) -> None:
         """From any thread: end the running batch with `Cancelled`."""

@@ -23,7 +23,7 @@ _MAX_BUNDLE_BYTES = controls.LINK_MIB << 19  # half the volume, to leave room fo
 
 
 class Pair:
-    """The judge's container stays. Each new agent gets a candidate's container never used before."""
+    """The judge's container stays. Each new agent gets a container never used before."""
 
     def __init__(self, api: docker.APIClient, trial: Trial, image: str, worker: str) -> None:
         self._api, self._policy, self._image = api, trial.policy, image

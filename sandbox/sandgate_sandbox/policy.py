@@ -97,7 +97,7 @@ def _settings(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     base = next((b for b in bases if b and b not in children and b.is_file()), None)
     if base is None or not re.fullmatch(r"[\w.-]+", name):
         raise BadInput(f"{path}: extends {name!r}, which is not another policy held here")
-    return _merged(_settings(base, children), own)
+    return dict(_merged(_settings(base, children), own))
 
 
 def _merged(base: Any, own: Any) -> Any:

@@ -1,6 +1,6 @@
 """The stored form of a trace: zlib over JSON Lines, one event a line.
 
-A call is `{"call": NAME, "args": [...], "kwargs": {...}?, "reply": VALUE, "us": MICROSECONDS}`, with
+A call is `{"call": NAME, "args": [...], "kwargs": {...}?, "reply": VALUE, "us": MICROS}`, with
 `"error": [TYPE, MESSAGE]` in place of `reply` if the agent raised, `"failed": STATUS` if it never
 answered, and `"applied": VALUE` if the shield changed the reply. A model call that the agent made
 stands before its call: `{"chat": REQUEST, "reply": TEXT}`. A trace that reached its size limit ends

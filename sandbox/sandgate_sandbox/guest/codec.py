@@ -120,7 +120,7 @@ def _described(value: Any) -> tuple[str, Any]:
         return "bytes" if isinstance(value, bytes) else "bytearray", _base64(value)
     for plain, convert in ((str, str.__str__), (int, int.__int__), (float, float), (list, list)):
         if isinstance(value, plain):
-            return "", convert(value)  # type: ignore[operator]
+            return "", convert(value)  # type: ignore[arg-type]
     if isinstance(value, complex):
         return "complex", [value.real, value.imag]
     if kind is range:

@@ -181,11 +181,11 @@ def _rebuilt(name: str, message: str) -> Exception:
     unsafe = ("StopIteration", "StopAsyncIteration", "ExceptionGroup", "Exception")
     if not (isinstance(base, type) and issubclass(base, Exception)) or name in unsafe:
         return AgentError(f"{name}: {message}")
-    error: Exception = _agent_error(base)(message)
+    error: Exception = _agent_error(name)(message)
     return error
 
 
 @functools.cache
-def _agent_error(base: type) -> type:
+def _agent_error(name: str) -> type:
     members = {"__init__": Exception.__init__, "__str__": Exception.__str__}
-    return type(base.__name__, (AgentError, base), members)
+    return type(name, (AgentError, vars(builtins)[name]), members)

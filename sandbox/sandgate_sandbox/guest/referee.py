@@ -4,8 +4,9 @@ Process 1 only watches: it ends the container when the worker goes, and says so 
 dies. That child, the referee, takes orders from the worker and runs the judge on each instance. A
 reply can make it use too much CPU or memory, and then the instance fails: it is not run again.
 
-Orders: C clear the agent, F a file, A a new agent, B a batch. Answers: K ready, R a result, M a model call,
-D the batch is done, L the supervisor is lost, X the judge cannot load, Z the referee died.
+Orders: C clear the agent, F a file, A a new agent, B a batch.
+Answers: K ready, R a result, M a model call, D the batch is done, L the supervisor is lost,
+X the judge cannot load, Z the referee died.
 """
 
 import contextlib
@@ -16,15 +17,14 @@ import os
 import select
 import signal
 import socket
-
 import sys
 import time
 from typing import Any
 
 from sandgate_sandbox.guest import judges, wire
+from sandgate_sandbox.guest.layout import AGENT_FOLDER, LIMITS, REPORT, SIZES, SOCKET
 from sandgate_sandbox.guest.meter import Meter
 from sandgate_sandbox.guest.proxy import Link
-from sandgate_sandbox.guest.layout import AGENT_FOLDER, LIMITS, REPORT, SIZES, SOCKET
 from sandgate_sandbox.guest.scratch import clear
 
 _FLUSH_SECONDS = 0.05  # each write to the engine's stream costs about as much as a short instance
@@ -67,7 +67,7 @@ def main(settings: Data) -> None:
     if poll.poll()[0][0] == alive:
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         causes = {-signal.SIGPROF: b"cpu_limit", -signal.SIGSEGV: b"error"}
-        cause = b"memory_limit" if meter.out_of_memory() else causes.get(code)  # type: ignore[call-overload]
+        cause = b"memory_limit" if meter.out_of_memory() else causes.get(code)
         if cause:
             outbox.put(b"Z", cause)
     os._exit(0)
@@ -118,7 +118,7 @@ class Referee:
         os.unlink(SOCKET)
 
     def precompile(self) -> None:
-        """Spare each instance the compiling. The source is hostile, so a short-lived fork does it."""
+        """Spare each instance the compiling. The source is hostile, so a fork does it."""
         paths, self.written = self.written, []
         if not paths:
             return
@@ -165,10 +165,10 @@ class Referee:
             found = judges.findings(self.scores[judge["digest"]], link, self.agent, instance)
             signal.setitimer(signal.ITIMER_PROF, 0)
             status, detail = link.failure or (found.get("status", "ok"), found.get("detail", ""))
-            if status == "exited":
-                # Its socket closed. Let the process end by itself, to learn how it did.
-                if not select.select([self.supervisor], [], [], max(0, link.wall_left))[0]:
-                    status = "wall_limit"
+            # If its socket closed, let the process end by itself, to learn how it did.
+            patience = max(0, link.wall_left)
+            if status == "exited" and not select.select([self.supervisor], [], [], patience)[0]:
+                status = "wall_limit"
             report = self.stop()
         limit, code, cpu, peak, clean, split = REPORT.unpack_from(report) if report else _STUCK
         output = report[REPORT.size :]

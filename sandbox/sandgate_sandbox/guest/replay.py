@@ -1,7 +1,6 @@
 """Shadow replay: a judge that makes a recording's calls again. No action is executed."""
 
 import binascii
-
 import math
 import zlib
 from collections.abc import Callable

@@ -27,8 +27,8 @@ import time
 from typing import Any
 
 from sandgate_sandbox.guest import child, wire
-from sandgate_sandbox.guest.meter import Meter
 from sandgate_sandbox.guest.layout import LIMITS, REPORT, SOCKET
+from sandgate_sandbox.guest.meter import Meter
 from sandgate_sandbox.guest.scratch import Scratch
 
 _TICK = 0.02
@@ -68,7 +68,7 @@ class Supervisor:
     def serve(self) -> None:
         self.judge.connect(SOCKET)
         os.write(1, wire.frame(b"K"))
-        while 0 not in select.select([0, self.judge], [], [])[0]:
+        while 0 not in select.select([0, self.judge.fileno()], [], [])[0]:
             word, sockets, _, _ = socket.recv_fds(self.judge, 1, 1)
             if not word:
                 return
