@@ -1,0 +1,75 @@
+"""The application: its routers, and the one shape of every error."""
+
+import logging
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, Response
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from sandgate.api import candidates, fleet, projects
+from sandgate.errors import ON_THE_WIRE, Busy
+from sandgate.project.reading import MAX_PROBLEMS, _explained
+from sandgate.service import Service
+from sandgate.views import ErrorDocument, Problem
+from sandgate_sandbox.errors import SandgateError
+
+ROUTERS = [
+    projects.router,
+    candidates.router,
+    fleet.router,
+    fleet.health,
+]
+
+log = logging.getLogger(__name__)
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="Sandgate",
+        version=version("sandgate"),
+        docs_url=None,  # these pages load scripts from other hosts
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service = service
+    for router in ROUTERS:
+        app.include_router(router)
+    for kind in (SandgateError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _error_response)
+    describe = app.openapi
+
+    def openapi() -> dict[str, object]:
+        schema = describe()
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        return schema
+
+    app.openapi = openapi  # type: ignore[method-assign]
+    return app
+
+
+async def _error_response(request: Request, error: Exception) -> Response:
+    status, code, message = 500, "internal", "the controller failed; its log has the cause"
+    headers: dict[str, str] = {}
+    if known := next((wire for kind, wire in ON_THE_WIRE.items() if isinstance(error, kind)), None):
+        (status, code), message = known, str(error)
+    elif isinstance(error, RequestValidationError):
+        status, code = 422, "bad_input"
+        message = "; ".join(map(_explained, error.errors()[:MAX_PROBLEMS]))
+    elif isinstance(error, HTTPException):
+        status, code = error.status_code, "not_found" if error.status_code == 404 else "bad_input"
+        message = f"{error.detail}; /openapi.json lists the routes"
+        headers.update(error.headers or {})
+    elif isinstance(error, ClientDisconnect):
+        status, code, message = 400, "bad_input", "the request was cut off"
+    if isinstance(error, Busy):
+        headers["Retry-After"] = str(error.retry_after)
+    if status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    if status == 503:
+        log.warning("%s %s: %s", request.method, request.url.path, message)
+    problem = Problem(code=code, message=message.encode(errors="backslashreplace").decode())
+    return JSONResponse(ErrorDocument(error=problem).model_dump(), status, headers)

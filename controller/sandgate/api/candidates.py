@@ -1,0 +1,104 @@
+"""Submitting, reading, waiting for and deciding on candidates."""
+
+import asyncio
+import contextlib
+from typing import Annotated
+
+from fastapi import Header, Query
+
+from sandgate.api.guard import Anyone, Cursor, Limit, Operator, Services, Submitter, guarded_router
+from sandgate.rules.lifecycle import State
+from sandgate.views import Page
+from sandgate.views.candidates import Approval, CandidateSummary, Refusal, Submitted
+from sandgate.views.review import Review, Submission
+
+router = guarded_router(tags=["candidates"])
+
+
+@router.post("/projects/{name}/candidates", status_code=202)
+def submit(
+    caller: Submitter,
+    service: Services,
+    name: str,
+    body: Submission,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=200)] = None,
+) -> Submitted:
+    """Accept candidates for the gate. Past the queue's depth: 429, with `Retry-After`."""
+    return service.submissions.submit(
+        caller, name, body.candidates, cycle_id=body.cycle_id, idempotency_key=idempotency_key
+    )
+
+
+@router.get("/candidates")
+def list_candidates(
+    caller: Anyone,
+    service: Services,
+    project: str | None = None,
+    state: State | None = None,
+    cursor: Cursor = None,
+    limit: Limit = 50,
+) -> Page[CandidateSummary]:
+    return service.candidates.page(caller, project=project, state=state, cursor=cursor, limit=limit)
+
+
+@router.get("/candidates/{candidate_id}")
+def review_candidate(caller: Anyone, service: Services, candidate_id: str) -> Review:
+    """A candidate with its diff and report. A generator gets no validation or held-out figure."""
+    return service.candidates.review(caller, candidate_id)
+
+
+@router.get("/candidates/{candidate_id}/status")
+async def candidate_status(
+    caller: Anyone,
+    service: Services,
+    candidate_id: str,
+    wait: Annotated[float, Query(ge=0, le=60, description="Seconds to wait for a verdict.")] = 0,
+    seen: Annotated[
+        str | None, Query(description="`STATE/STAGE`: answer as soon as the candidate is past it.")
+    ] = None,
+) -> CandidateSummary:
+    """A candidate's state. With `wait`, the answer is held back while it is being evaluated."""
+    # Each read is one indexed row that no writer blocks, so no thread is needed here.
+    brief = service.candidates.get(caller, candidate_id)
+    changes, changed, loop = service.context.changes, asyncio.Event(), asyncio.get_running_loop()
+    with (
+        changes.listen(brief.id, lambda: loop.call_soon_threadsafe(changed.set)),
+        contextlib.suppress(TimeoutError),
+    ):
+        async with asyncio.timeout(wait):
+            while True:
+                changed.clear()
+                brief = service.candidates.get(caller, brief.id)
+                if not brief.in_progress or seen not in (None, brief.progress) or changes.ended:
+                    break
+                await changed.wait()
+    return brief
+
+
+@router.post("/candidates/{candidate_id}/approve")
+def approve(
+    caller: Operator, service: Services, candidate_id: str, body: Approval
+) -> CandidateSummary:
+    """Promote a waiting candidate. Its parent must be active, and the caller not its submitter."""
+    return service.decisions.approve(caller, candidate_id, body.digest, body.reason)
+
+
+@router.post("/candidates/{candidate_id}/decline")
+def decline(
+    caller: Operator, service: Services, candidate_id: str, body: Refusal | None = None
+) -> CandidateSummary:
+    return service.decisions.decline(caller, candidate_id, body.reason if body else "")
+
+
+@router.post("/candidates/{candidate_id}/cancel")
+def cancel(
+    caller: Submitter, service: Services, candidate_id: str, body: Refusal | None = None
+) -> CandidateSummary:
+    """Withdraw a candidate and stop its work. A generator may withdraw only its own."""
+    return service.decisions.cancel(caller, candidate_id, body.reason if body else "")
+
+
+@router.post("/candidates/{candidate_id}/reevaluate", status_code=202)
+def reevaluate(caller: Submitter, service: Services, candidate_id: str) -> Submitted:
+    """Gate its change on the active version, or retry one set aside. Conflicts give 409."""
+    return service.submissions.reevaluate(caller, candidate_id)

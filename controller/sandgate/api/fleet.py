@@ -1,0 +1,33 @@
+"""Health, the fleet, and single scripts."""
+
+from fastapi import APIRouter, Response
+
+from sandgate.api.guard import Reviewer, Services, Submitter, guarded_router
+from sandgate.views.fleet import FleetStatus, Health, Script, ScriptResult
+
+router = guarded_router(tags=["fleet"])
+health = APIRouter(prefix="/health", tags=["health"])  # the only routes that need no token
+
+
+@health.get("/live")
+async def live() -> dict[str, bool]:
+    return {"ok": True}
+
+
+@health.get("/ready", responses={503: {"model": Health, "description": "Not ready."}})
+async def ready(service: Services, response: Response) -> Health:
+    """200 once the store, Redis and at least one worker are there."""
+    found = service.workers.health()
+    response.status_code = 200 if found.ok else 503
+    return found
+
+
+@router.get("/fleet")
+def get_fleet(caller: Reviewer, service: Services) -> FleetStatus:
+    return service.workers.status(caller)
+
+
+@router.post("/runs")
+def run_script(caller: Submitter, service: Services, body: Script) -> ScriptResult:
+    """Run one script in the sandbox under the default policy, and answer with its result."""
+    return service.workers.run(caller, body)

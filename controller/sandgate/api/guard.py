@@ -1,0 +1,149 @@
+"""What every request passes before its body is parsed: token, role, size and nesting."""
+
+import json
+import re
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.routing import APIRoute
+
+from sandgate.errors import TooLarge, Unauthenticated
+from sandgate.project.reading import MAX_DEPTH, parse_json
+from sandgate.service import Service, access
+from sandgate.store.tokens import Identity
+from sandgate.views import ErrorDocument
+from sandgate_sandbox.errors import BadInput
+
+MAX_BODY_BYTES = 64 << 20  # a route may set its own, as `x-max-body-bytes` in `openapi_extra`
+MAX_JSON_VALUES = 1_000_000  # parsed, a body of tiny values takes 30 times its size in memory
+_INLINE_BYTES = 1 << 16
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
+
+
+@dataclass(frozen=True)
+class _Caller:
+    """The dependency that gives a route its caller, and tells the guard which roles it admits."""
+
+    roles: access.Roles
+
+    async def __call__(self, request: Request) -> Identity:
+        caller: Identity = request.state.caller
+        return caller
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+Anyone = Annotated[Identity, Depends(_Caller(access.ANYONE))]
+Submitter = Annotated[Identity, Depends(_Caller(access.SUBMITTERS))]
+Reviewer = Annotated[Identity, Depends(_Caller(access.REVIEWERS))]
+Operator = Annotated[Identity, Depends(_Caller(access.OPERATORS))]
+Admin = Annotated[Identity, Depends(_Caller(access.ADMINS))]
+Services = Annotated[Service, Depends(_service)]
+Cursor = Annotated[int | None, Query(ge=0, lt=1 << 63, description="A page's `next_cursor`.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+def guarded_router(**options: Any) -> APIRouter:
+    """Each of its routes names its roles, by taking a `caller` of one of the types above."""
+    refusal = {"model": ErrorDocument, "description": "Refused; the message says why."}
+    return APIRouter(route_class=_Guarded, responses={"4XX": refusal, 503: refusal}, **options)
+
+
+class _Guarded(APIRoute):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        extra = {"security": [{"token": []}], "x-roles": list(self._roles())}
+        self.openapi_extra = (self.openapi_extra or {}) | extra
+
+    def _roles(self) -> access.Roles:
+        for dependency in self.dependant.dependencies:
+            if isinstance(dependency.call, _Caller):
+                return dependency.call.roles
+        raise TypeError(f"the route {self.path} takes no caller, so it names no roles")
+
+    def _max_bytes(self) -> int:
+        return int((self.openapi_extra or {}).get("x-max-body-bytes", MAX_BODY_BYTES))
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            scheme, _, token = request.headers.get("authorization", "").partition(" ")
+            if scheme.lower() != "bearer":
+                raise Unauthenticated("send a token in the header `Authorization: Bearer TOKEN`")
+            # One indexed read, which no writer blocks: cheaper than a hop to a thread.
+            request.state.caller = (await _service(request)).authenticate(token.strip())
+            access.allow(request.state.caller, self._roles())
+            checked = _Checked(request, await _bounded_body(request, self._max_bytes()))
+            if self.body_field is not None and checked.data:
+                await checked.parse()
+            return await handle(checked)
+
+        return guarded
+
+
+class _Checked(Request):
+    """A request whose body is already read, and is parsed by the reader of users' files."""
+
+    def __init__(self, request: Request, data: bytes) -> None:
+        # `curl -d` labels JSON as a form. No cookie admits a caller, so the label protects nothing.
+        headers = [pair for pair in request.scope["headers"] if pair[0] != b"content-type"]
+        request.scope["headers"] = [*headers, (b"content-type", b"application/json")]
+        super().__init__(request.scope, request.receive)
+        self.data = data
+        self._document: Any = None
+
+    async def parse(self) -> None:
+        small = len(self.data) < _INLINE_BYTES
+        self._document = _parse(self.data) if small else await run_in_threadpool(_parse, self.data)
+
+    async def body(self) -> bytes:
+        return self.data
+
+    async def json(self) -> Any:
+        return self._document
+
+
+async def _bounded_body(request: Request, limit: int) -> bytes:
+    refusal = TooLarge(f"the body of this request may have at most {limit >> 20} MiB")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise refusal
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > limit:
+            raise refusal
+    return b"".join(chunks)
+
+
+def _parse(body: bytes) -> Any:
+    _check_shape(body)
+    document = parse_json(body, "the body")
+    if re.search(rb"\\u[dD][89a-fA-F]", body):
+        try:
+            json.dumps(document, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise BadInput("the body holds half of a surrogate pair, which is not text") from None
+    return document
+
+
+def _check_shape(body: bytes) -> None:
+    """Refuse JSON that is too deep or has too many values, without building any of them."""
+    marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    too_many = TooLarge(f"a request body may hold at most {MAX_JSON_VALUES:,} JSON values")
+    if marks.count(b'"') > 4 * MAX_JSON_VALUES:
+        raise too_many
+    structure = b"".join(marks.split(b'"')[::2])
+    depth = 0
+    for character in structure.replace(b",", b"")[: 2 * MAX_JSON_VALUES]:
+        depth += 1 if character in b"[{" else -1
+        if depth > MAX_DEPTH:
+            raise TooLarge(f"a request body may be nested at most {MAX_DEPTH} levels deep")
+    if sum(map(structure.count, b",[{")) > MAX_JSON_VALUES:
+        raise too_many

@@ -1,0 +1,17 @@
+"""`sandgate serve`."""
+
+import click
+
+
+@click.command()
+@click.option("--host", help="Address to listen on.  [default: SANDGATE_HOST, or 127.0.0.1]")
+@click.option("--port", type=int, help="0 takes any free one.  [default: SANDGATE_PORT, or 8470]")
+def serve(host: str | None, port: int | None) -> None:
+    """Run the controller in the foreground. `sandgate up` also starts Redis and workers."""
+    from sandgate import logs
+    from sandgate.serve import serve as run
+    from sandgate.settings import Settings
+
+    settings = Settings(host=host, port=port)
+    logs.configure()
+    run(settings)

@@ -1,0 +1,16 @@
+"""A typed client for all that the API does. It imports none of the server."""
+
+from sandgate.client.candidates import CandidateCalls
+from sandgate.client.connection import every
+from sandgate.client.fleet import FleetCalls
+from sandgate.client.projects import ProjectCalls
+
+__all__ = ["Client", "every"]
+
+
+class Client(
+    ProjectCalls,
+    CandidateCalls,
+    FleetCalls,
+):
+    """`Client(url=None, token=None)`. Refusals are raised as the classes in `sandgate.errors`."""

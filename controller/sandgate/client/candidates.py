@@ -1,0 +1,98 @@
+"""Submitting, reading, waiting for and deciding on candidates."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from sandgate.client.connection import OPERATE, READ, SUBMIT, Connection
+from sandgate.rules.lifecycle import State
+from sandgate.views import Page
+from sandgate.views.candidates import CandidateSummary, Submitted
+from sandgate_sandbox.errors import PlatformFault
+
+if TYPE_CHECKING:
+    from sandgate.project.candidate import Candidate
+    from sandgate.views.review import Review
+
+POLL_SECONDS = 30.0
+OUTAGE_SECONDS = 30.0  # how long a wait outlasts a controller that is restarting
+
+
+class CandidateCalls(Connection):
+    def submit(
+        self,
+        project: str,
+        *candidates: "Candidate | Mapping[str, Any]",
+        cycle_id: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Submitted:
+        """Those submitted together compete. Raises `Busy`, with `retry_after`, on a full queue."""
+        body = {"candidates": candidates, "cycle_id": cycle_id}
+        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else None
+        path = ("projects", project, "candidates")
+        return self.call(Submitted, SUBMIT, "POST", *path, body=body, headers=headers)
+
+    def candidates(
+        self,
+        project: str | None = None,
+        state: State | None = None,
+        *,
+        cursor: int | None = None,
+        limit: int = 50,
+    ) -> Page[CandidateSummary]:
+        query = {"project": project, "state": state, "cursor": cursor, "limit": limit}
+        return self.call(Page[CandidateSummary], READ, "GET", "candidates", query=query)
+
+    def review(self, candidate_id: str) -> "Review":
+        from sandgate.views.review import Review
+
+        return self.call(Review, READ, "GET", "candidates", candidate_id)
+
+    def status(
+        self, candidate_id: str, wait: float = 0, seen: str | None = None
+    ) -> CandidateSummary:
+        path = ("candidates", candidate_id, "status")
+        return self.call(CandidateSummary, READ, "GET", *path, query={"wait": wait, "seen": seen})
+
+    def wait(
+        self,
+        candidate_id: str,
+        timeout: float | None = None,
+        on_progress: Callable[[CandidateSummary], object] | None = None,
+    ) -> CandidateSummary:
+        """The candidate once its evaluation is over, or as it stands after `timeout` seconds."""
+        answered = time.monotonic()
+        deadline = answered + (float("inf") if timeout is None else timeout)
+        brief, seen = self.status(candidate_id), None
+        while brief.in_progress and (left := deadline - time.monotonic()) > 0:
+            if on_progress and brief.progress != seen:
+                on_progress(brief)
+                seen = brief.progress
+            try:
+                brief = self.status(brief.id, min(left, POLL_SECONDS, self._timeout / 2), seen)
+                answered = time.monotonic()
+            except PlatformFault:
+                if time.monotonic() - answered > POLL_SECONDS + OUTAGE_SECONDS:
+                    raise
+                time.sleep(0.25)
+        return brief
+
+    def approve(self, candidate_id: str, digest: str, reason: str = "") -> CandidateSummary:
+        return self._decide(OPERATE, candidate_id, "approve", digest=digest, reason=reason)
+
+    def decline(self, candidate_id: str, reason: str = "") -> CandidateSummary:
+        return self._decide(OPERATE, candidate_id, "decline", reason=reason)
+
+    def cancel(self, candidate_id: str, reason: str = "") -> CandidateSummary:
+        return self._decide((*OPERATE, "generator"), candidate_id, "cancel", reason=reason)
+
+    def reevaluate(self, candidate_id: str) -> Submitted:
+        """Raises `Conflict`, naming each, if the change clashes with the active version's."""
+        roles = (*OPERATE, "generator")
+        return self.call(Submitted, roles, "POST", "candidates", candidate_id, "reevaluate")
+
+    def _decide(
+        self, roles: tuple[str, ...], candidate_id: str, verb: str, **body: str
+    ) -> CandidateSummary:
+        path = ("candidates", candidate_id, verb)
+        return self.call(CandidateSummary, roles, "POST", *path, body=body)

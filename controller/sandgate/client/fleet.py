@@ -1,0 +1,19 @@
+"""Health, the fleet, and single scripts."""
+
+from sandgate.client.connection import REVIEW, SUBMIT, Connection
+from sandgate.views.fleet import FleetStatus, Health, ScriptResult
+
+
+class FleetCalls(Connection):
+    def health(self) -> Health:
+        response, data = self._exchange("GET", f"{self._address.path}/health/ready", None, {})
+        if not data.startswith(b'{"ok"'):  # "not ready" is an answer too, with the status 503
+            raise self._refusal(response, data)
+        return Health.model_validate_json(data)
+
+    def fleet(self) -> FleetStatus:
+        return self.call(FleetStatus, REVIEW, "GET", "fleet")
+
+    def run(self, source: str, stdin: str = "") -> ScriptResult:
+        body = {"source": source, "stdin": stdin}
+        return self.call(ScriptResult, SUBMIT, "POST", "runs", body=body)

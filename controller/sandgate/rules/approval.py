@@ -1,0 +1,103 @@
+"""Who needs a person, and what an approval must match. No I/O.
+
+A change that passed is promoted without a person only if none of these holds:
+
+1. The project is a physical deployment. Nothing switches this off.
+2. The project has not allowed automatic promotion, which is the default.
+3. The change is critical, by its own flag or by what it really touches.
+4. The gate could not confirm it.
+5. Its tests ran in its own process.
+6. Its generator states low confidence.
+7. Its generator states that models disagreed.
+
+What a candidate says about itself can add a reason, and never remove one.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from sandgate.errors import Conflict, Forbidden
+from sandgate.rules.scope import matching, overlaps
+
+
+class Rules(Protocol):
+    """The project's `[evolution]` table."""
+
+    @property
+    def physical_deployment(self) -> bool: ...
+    @property
+    def auto_promote(self) -> bool: ...
+    @property
+    def critical_components(self) -> Sequence[str]: ...
+    @property
+    def require_human_approval_for_critical(self) -> bool: ...
+    @property
+    def min_confidence(self) -> float: ...
+
+
+@dataclass(frozen=True)
+class Change:
+    dotted: Sequence[str] = ()  # the config paths and modules that really differ
+    files: Sequence[str] = ()  # relative to the agent's folder
+    confirmed: bool = False
+    tried: int = 1
+    shares_process: bool = False
+    flagged_critical: bool = False
+    confidence: float | None = None
+    models_disagree: bool = False
+
+
+def escalations(rules: Rules, change: Change, source: str = "agent") -> list[str]:
+    """Every reason that a person must decide. Empty if Sandgate may promote the change."""
+    reasons = []
+    if rules.physical_deployment:  # 1
+        reasons.append("the project is a physical deployment")
+    if not rules.auto_promote:  # 2
+        reasons.append("the project does not allow automatic promotion")
+    if rules.require_human_approval_for_critical:  # 3
+        if change.flagged_critical:
+            reasons.append("it is flagged as critical")
+        hits = critical_hits(rules.critical_components, change.dotted, change.files, source)
+        reasons += [f"it touches {name}, and {component} is critical" for name, component in hits]
+    if not change.confirmed:  # 4
+        reasons.append(f"it is unconfirmed, with {change.tried} tried against this parent")
+    if change.shares_process:  # 5
+        reasons.append("its tests ran in its own process, where it could have swayed them")
+    if change.confidence is not None and change.confidence < rules.min_confidence:  # 6
+        reasons.append(
+            f"its stated confidence, {change.confidence:g}, is below {rules.min_confidence:g}"
+        )
+    if change.models_disagree:  # 7
+        reasons.append("the models that proposed it disagreed")
+    return reasons
+
+
+def critical_hits(
+    components: Iterable[str], dotted: Sequence[str], files: Sequence[str], source: str = "agent"
+) -> Iterator[tuple[str, str]]:
+    """For each critical component that is touched, one name that touches it.
+
+    A component may be a config path, a module, a file, a folder or a pattern, named from the
+    agent or from the project. Every reading counts: a miss would skip a person.
+    """
+    for component in components:
+        plain = component.removeprefix("./")
+        as_dotted = {plain, f"agent.{plain}", f"agent.params.{plain}"}
+        as_dotted.add(plain.removeprefix(f"{source}."))
+        hits = [name for name in dotted if any(overlaps(name, each) for each in as_dotted)]
+        hits += [f for f in files if matching(f, [plain]) or matching(f"{source}/{f}", [plain])]
+        if hits:
+            yield hits[0], component
+
+
+def check_approval(
+    *, approver: str, submitter: str, named_digest: str, digest: str, parent_id: str, active_id: str
+) -> None:
+    """What was approved is what is promoted, and nobody approves their own submission."""
+    if approver == submitter:
+        raise Forbidden(f"{approver!r} submitted this candidate, so someone else must approve it")
+    if named_digest != digest:
+        raise Conflict(f"the approval names the digest {named_digest}, but this is {digest}")
+    if parent_id != active_id:
+        raise Conflict(f"it was gated against {parent_id}, but {active_id} is active")

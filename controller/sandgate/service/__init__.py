@@ -1,0 +1,77 @@
+"""The service: all that the API, the console and the loop can do, as one object.
+
+A candidate's path reads in `submissions`, `evaluator`, `verdicts` and `decisions`, and every change
+of state is in `moves`. Each method takes the caller's `Identity` and checks its role.
+"""
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from sandgate.errors import Unauthenticated
+from sandgate.service.candidates import Candidates
+from sandgate.service.context import Context
+from sandgate.service.decisions import Decisions
+from sandgate.service.evaluator import Evaluator
+from sandgate.service.fleet import Workers
+from sandgate.service.projects import Projects
+from sandgate.service.registry import Registry
+from sandgate.service.submissions import Submissions
+from sandgate.store import database, tokens
+from sandgate.store.tokens import Identity
+from sandgate_sandbox.lanes import Lanes
+
+if TYPE_CHECKING:
+    from sandgate_sandbox.queue.fleet import Fleet
+
+
+class Service:
+    """Holds the data folder from construction until `close`. `with` starts its threads."""
+
+    def __init__(
+        self,
+        home: Path,
+        lanes: Lanes,
+        *,
+        fleet: "Fleet | None" = None,
+        max_queue_depth: int = 10_000,
+        drain_seconds: float = 0,
+    ) -> None:
+        self._drain_seconds = drain_seconds
+        with contextlib.ExitStack() as cleanup:
+            db = database.Database(home / database.FILE_NAME, exclusive=True)
+            cleanup.callback(db.close)
+            self.context = context = Context(db, home, lanes, max_queue_depth)
+            tokens.first_start(db, home)
+            cleanup.callback(context.publisher.try_catch_up)
+
+            self.projects = Projects(context)
+            self.submissions = Submissions(context)
+            self.candidates = Candidates(context)
+            self.decisions = Decisions(context)
+            self.registry = Registry(context)
+            self.workers = Workers(context, fleet)
+
+            self._evaluator = Evaluator(context)
+            self._cleanup = cleanup.pop_all()
+
+    def __enter__(self) -> Self:
+        """Threads stop in the reverse of the order in which they start here."""
+        self.context.publisher.try_catch_up()
+        self._evaluator.start()
+        self._cleanup.callback(self._evaluator.stop, self._drain_seconds)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.context.changes.end()
+        self._cleanup.close()
+
+    def authenticate(self, token: str) -> Identity:
+        with self.context.db.read() as tx:
+            caller = tokens.authenticate(tx, token)
+        if caller is None:
+            raise Unauthenticated("the token is unknown, expired or revoked")
+        return caller

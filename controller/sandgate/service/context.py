@@ -1,0 +1,136 @@
+"""What every area of the service shares."""
+
+import contextlib
+import logging
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from sandgate.pipeline.report import Report, Stage
+from sandgate.pipeline.runs import Runs
+from sandgate.project.candidate import Candidate
+from sandgate.project.definition import Project
+from sandgate.project.state import AgentState
+from sandgate.store import blobs, candidates, ledger, projects, versions
+from sandgate.store.candidates import Record
+from sandgate.store.database import Database
+from sandgate.store.publish import Publisher
+from sandgate_sandbox.lanes import Lanes
+
+log = logging.getLogger(__name__)
+
+_PUBLISH = "publish"
+Hook = Callable[[sqlite3.Connection, Record], object]
+
+
+class Context:
+    def __init__(self, db: Database, home: Path, lanes: Lanes, max_queue_depth: int) -> None:
+        self.db = db
+        self.home = home
+        self.lanes = lanes
+        self.max_queue_depth = max_queue_depth
+        self.signer = ledger.Signer(home)
+        self.publisher = Publisher(db, home)
+        self.runs = Runs(db, lanes)
+        self.changes = Changes(db)
+        self.changes.subscribe(_PUBLISH, self.publisher.try_catch_up)
+        # Each is called with a candidate's new record, in the transaction that adds it or changes
+        # its state. If one raises, the change does not happen.
+        self.candidate_hooks: list[Hook] = []
+        # The running stage of each candidate. It is of no use after a restart, so it is not stored.
+        self.stages: dict[str, Stage] = {}
+        # Revisions and versions never change, so what is built from them can be kept.
+        self._revision = lru_cache(32)(self._read_revision)
+        self.state = lru_cache(32)(self._read_state)
+
+    @contextlib.contextmanager
+    def write_and_publish(self) -> Iterator[sqlite3.Connection]:
+        """A write that may move ACTIVE, whose file must be right by the time the caller hears."""
+        with self.db.write() as tx:
+            yield tx
+            self.changes.after_commit(_PUBLISH)
+
+    def project(self, name: str, revision: int | None = None) -> Project:
+        """A project at a revision, by default the present one."""
+        with self.db.read() as tx:
+            head = projects.get(tx, name)
+        return self._revision(head.name, revision or head.revision)
+
+    def artifact(self, digest: str) -> bytes:
+        with self.db.read() as tx:
+            return blobs.get_artifact(tx, digest)
+
+    def candidate(self, candidate_id: str) -> Candidate:
+        with self.db.read() as tx:
+            return Candidate.model_validate_json(candidates.document(tx, candidate_id))
+
+    def report(self, candidate_id: str) -> Report | None:
+        """The whole report, which no generator may see."""
+        with self.db.read() as tx:
+            text = candidates.report(tx, candidate_id)
+        return Report.model_validate_json(text) if text else None
+
+    def _read_revision(self, name: str, revision: int) -> Project:
+        with self.db.read() as tx:
+            files = projects.files(tx, name, revision)
+        return Project(files)
+
+    def _read_state(self, project: str, version_id: str) -> AgentState:
+        with self.db.read() as tx:
+            document = versions.document(tx, project, version_id)
+            return AgentState(document["config"], blobs.get_bundle(tx, document["files"]))
+
+
+class _Pending(threading.local):
+    def __init__(self) -> None:
+        self.keys: set[str] = set()
+
+
+class Changes:
+    """Tells those who wait on a key, such as a candidate's id, to look again."""
+
+    def __init__(self, db: Database) -> None:
+        self._listeners: dict[str, list[Callable[[], object]]] = {}
+        self._lock = threading.Lock()
+        self._pending = _Pending()
+        self.ended = False  # the controller is stopping, so nobody should wait any longer
+        db.on_commit(self._committed)
+
+    def subscribe(self, key: str, listener: Callable[[], object]) -> None:
+        with self._lock:
+            self._listeners.setdefault(key, []).append(listener)
+
+    @contextlib.contextmanager
+    def listen(self, key: str, listener: Callable[[], object]) -> Iterator[None]:
+        self.subscribe(key, listener)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._listeners[key].remove(listener)
+                if not self._listeners[key]:
+                    del self._listeners[key]
+
+    def after_commit(self, key: str) -> None:
+        """Call this inside a write."""
+        self._pending.keys.add(key)
+
+    def tell(self, key: str) -> None:
+        with self._lock:
+            listeners = list(self._listeners.get(key, ()))
+        for listener in listeners:
+            try:
+                listener()
+            except Exception:  # The other listeners must still hear.
+                log.exception("a listener for %s failed", key)
+
+    def end(self) -> None:
+        self.ended = True
+        for key in list(self._listeners):
+            self.tell(key)
+
+    def _committed(self) -> None:
+        while self._pending.keys:
+            self.tell(self._pending.keys.pop())

@@ -1,0 +1,215 @@
+"""Takes accepted submissions through the pipeline, one thread each.
+
+The store is the queue: whatever is `queued` or `evaluating` there gets evaluated, so a restart
+needs no recovery. Each project has its own slots, and the lanes share their time between projects,
+so one project's flood or missing worker holds up no other.
+"""
+
+import contextlib
+import logging
+import sqlite3
+import threading
+import time
+from collections.abc import Sequence
+
+from sandgate.background import Background
+from sandgate.pipeline.evaluate import evaluate
+from sandgate.pipeline.report import Report, Stage
+from sandgate.rules.lifecycle import IN_PROGRESS
+from sandgate.service import moves, verdicts
+from sandgate.service.context import Context
+from sandgate.service.fleet import script_trial
+from sandgate.store import candidates, projects
+from sandgate.store.candidates import Record
+from sandgate_sandbox.errors import BadInput, Cancelled, PlatformFault
+
+# A submission is set aside after this many faults in a row, each with a healthy platform around it.
+MAX_STRIKES = 3
+FIRST_BACKOFF_SECONDS = 0.25
+MAX_BACKOFF_SECONDS = 10.0
+_WITHDRAWN = ("cancelled", "stale")
+
+log = logging.getLogger(__name__)
+
+
+class Evaluator:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._jobs: dict[int, _Job] = {}
+        self._scheduler = Background("scheduler", self._schedule)
+        context.changes.subscribe(moves.QUEUE, self._scheduler.wake)
+
+    def start(self) -> None:
+        self._scheduler.start()
+
+    def stop(self, drain_seconds: float = 0) -> None:
+        """Start nothing new, and let running work finish for a while. The rest resumes later."""
+        self._scheduler.stop()
+        deadline = time.monotonic() + drain_seconds
+        for job in self._jobs.values():
+            job.join(max(deadline - time.monotonic(), 0))
+        for job in self._jobs.values():
+            job.stop()
+        for job in self._jobs.values():
+            job.join()
+
+    def _schedule(self) -> float | None:
+        self._jobs = {number: job for number, job in self._jobs.items() if not job.done}
+        # A submission leaves its lane idle between stages, so each lane needs more than one.
+        slots = 2 * len(self._context.lanes) + 2
+        backlog = False
+        with self._context.db.read() as tx:
+            oldest = {
+                head.name: candidates.oldest_submissions(tx, head.name, slots + 1)
+                for head in projects.heads(tx)
+            }
+        for numbers in oldest.values():
+            backlog |= len(numbers) > slots
+            for number in numbers[:slots]:
+                if number not in self._jobs:
+                    job = _Job(self._context, number)
+                    job.start()
+                    self._jobs[number] = job
+        return 1.0 if backlog else None  # new workers bring more slots
+
+
+class _Job(threading.Thread):
+    def __init__(self, context: Context, submission: int) -> None:
+        super().__init__(name=f"submission-{submission}", daemon=True)
+        self.done = False
+        self._context = context
+        self._submission = submission
+        self._interrupt = threading.Event()
+        self._stopping = False
+        self._strikes = 0
+        self._healthy_before = False
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._interrupt.set()
+
+    def run(self) -> None:
+        backoff = FIRST_BACKOFF_SECONDS
+        while True:
+            self._interrupt.clear()
+            if self._stopping:
+                break
+            try:
+                self._attempt()
+                break
+            except Cancelled:
+                continue  # without those withdrawn; the others' results are cached
+            except Exception as error:
+                log.warning(
+                    "submission %d met a fault, and is tried again: %s",
+                    self._submission,
+                    error,
+                    exc_info=not isinstance(error, PlatformFault),
+                )
+            self._interrupt.wait(backoff)
+            backoff = min(2 * backoff, MAX_BACKOFF_SECONDS)
+        self.done = True
+        self._context.changes.tell(moves.QUEUE)
+
+    def _attempt(self) -> None:
+        context = self._context
+        with contextlib.ExitStack() as cleanup:
+            with context.db.write() as tx:
+                records = candidates.where(tx, submission=self._submission)[::-1]
+                if not any(record.state in IN_PROGRESS for record in records):
+                    return
+                # Those rejected already take part again, so that a resumed run ends the same.
+                records = [record for record in records if record.state not in _WITHDRAWN]
+                for record in records:
+                    if record.state == "queued":
+                        moves.move(context, tx, record, "evaluating")
+                    self._watch(cleanup, record.id)
+            try:
+                self._evaluate(records)
+            except Cancelled:
+                raise
+            except BadInput as error:  # The project cannot be run, and trying again will not help.
+                self._set_aside(str(error))
+            except Exception as error:
+                if not self._is_to_blame(records[0], error):
+                    raise
+                self._set_aside(f"it broke {MAX_STRIKES} runs on healthy workers: {error}")
+
+    def _watch(self, cleanup: contextlib.ExitStack, candidate_id: str) -> None:
+        context = self._context
+
+        def check() -> None:
+            with context.db.read() as tx:
+                if candidates.get(tx, candidate_id).state in _WITHDRAWN:
+                    self._interrupt.set()
+
+        cleanup.enter_context(context.changes.listen(candidate_id, check))
+        cleanup.callback(context.stages.pop, candidate_id, None)
+
+    def _evaluate(self, records: Sequence[Record]) -> None:
+        context, first = self._context, records[0]
+
+        def on_stage(index: int, stage: Stage) -> None:
+            context.stages[records[index].id] = stage
+            context.changes.tell(records[index].id)
+
+        def on_report(index: int, report: Report) -> None:
+            # A pass is final only once the best of the submission is known.
+            if report.verdict == "rejected":
+                self._settle([records[index]], [report])
+
+        reports = evaluate(
+            context.project(first.project, first.revision),
+            first.parent_id,
+            context.state(first.project, first.parent_id),
+            [context.candidate(record.id) for record in records],
+            context.runs,
+            artifacts=context.artifact,
+            cancel=self._interrupt,
+            on_stage=on_stage,
+            on_report=on_report,
+        )
+        self._settle(records, reports)
+
+    def _settle(self, records: Sequence[Record], reports: Sequence[Report]) -> None:
+        selected = any(report.selected for report in reports)
+        write = self._context.write_and_publish if selected else self._context.db.write
+        with write() as tx:
+            pairs = [
+                (candidates.get(tx, record.id), report)
+                for record, report in zip(records, reports, strict=True)
+            ]
+            if any(report.selected and record.state == "cancelled" for record, report in pairs):
+                raise Cancelled("the best was withdrawn, so the next best gets its turn")
+            verdicts.settle(self._context, tx, [p for p in pairs if p[0].state == "evaluating"])
+
+    def _is_to_blame(self, record: Record, error: Exception) -> bool:
+        """Count a fault against the submission only if harmless work ran before and after it."""
+        healthy_before, self._healthy_before = self._healthy_before, False
+        strikes, self._strikes = self._strikes, 0
+        if isinstance(error.__cause__, sqlite3.Error):  # the store's disk, whatever the lanes say
+            return False
+        self._probe(record)
+        self._healthy_before = True
+        self._strikes = strikes + healthy_before
+        return self._strikes >= MAX_STRIKES
+
+    def _probe(self, record: Record) -> None:
+        """Raises, or waits, while the platform cannot run this project's work."""
+        context = self._context
+        project = context.project(record.project, record.revision)
+        trial, instances = script_trial(project.policy, "pass")
+        if project.settings.model:  # Only the project's own agent reaches its model server.
+            trial = project.trial(context.state(record.project, record.parent_id))
+            instances = list(project.benchmark.every[:1])
+        list(context.lanes.run(trial, instances, group=record.project, cancel=self._interrupt))
+
+    def _set_aside(self, cause: str) -> None:
+        log.error("submission %d is set aside: %s", self._submission, cause)
+        cause = cause.encode(errors="replace").decode()
+        options = ["retry", "set aside"]
+        with self._context.db.write() as tx:
+            for record in candidates.where(tx, submission=self._submission):
+                if record.state == "evaluating":
+                    moves.move(self._context, tx, record, "set_aside", note=cause)
+                    moves.choose(tx, record, verdicts.GATE, "fault", "set aside", options, cause)

@@ -1,0 +1,108 @@
+"""The workers as the controller sees them, health, and single scripts run on them."""
+
+import threading
+from typing import TYPE_CHECKING
+
+from sandgate.errors import Busy
+from sandgate.service import access
+from sandgate.service.context import Context
+from sandgate.service.projects import Projects
+from sandgate.store import choices, projects
+from sandgate.store.tokens import Identity
+from sandgate.views.fleet import FleetStatus, Health, Script, ScriptResult, Worker
+from sandgate_sandbox.errors import Cancelled, PlatformFault
+from sandgate_sandbox.policy import Policy, load_policy
+from sandgate_sandbox.work import Agent, Instance, Judge, Trial, digest_of
+
+if TYPE_CHECKING:  # A service on local lanes never loads Redis's client.
+    from sandgate_sandbox.queue.fleet import Fleet
+    from sandgate_sandbox.queue.wire import Advert
+
+MAX_SCRIPTS = 16  # each holds one of the API's threads, and decisions must still find one
+SCRIPT_WAIT_SECONDS = 60.0
+
+
+def script_trial(policy: Policy, source: str, stdin: str = "") -> tuple[Trial, list[Instance]]:
+    # Agents with equal digests share a container, and two different scripts must not.
+    agent = Agent(config={"script": digest_of(source)})
+    instance = Instance("script", data={"source": source, "stdin": stdin})
+    return Trial(policy, Judge("script"), agent), [instance]
+
+
+class Workers:
+    def __init__(self, context: Context, fleet: "Fleet | None") -> None:
+        self._context = context
+        self._fleet = fleet
+        self._policy = load_policy("default")
+        self._scripts = threading.Semaphore(MAX_SCRIPTS)
+        if fleet:
+            fleet.on_deferral = self._record_deferral
+
+    def status(self, caller: Identity) -> FleetStatus:
+        access.allow(caller, access.REVIEWERS)
+        summaries = Projects(self._context).all(caller)
+        adverts = self._fleet.workers() if self._fleet else []
+        return FleetStatus(
+            redis=self._fleet.ping() if self._fleet else None,
+            lanes=len(self._context.lanes),
+            workers=[Worker.model_validate(vars(advert)) for advert in adverts],
+            queue_depth=sum(project.queued for project in summaries),
+            max_queue_depth=self._context.max_queue_depth,
+            projects=summaries,
+        )
+
+    def health(self) -> Health:
+        """Anyone may ask, so it names no path and no host."""
+        problems = []
+        try:
+            with self._context.db.read() as tx:
+                projects.find(tx, "")
+        except PlatformFault:
+            problems.append("the store cannot be read")
+        if self._fleet and not self._fleet.ping():
+            problems.append("Redis does not answer")
+        if self._fleet:
+            ready = sum(bool(advert.images) for advert in self._fleet.workers())
+        else:
+            ready = len(self._context.lanes)
+        if not ready:
+            problems.append("no worker is ready")
+        return Health(ok=not problems, workers=ready, problems=problems)
+
+    def run(self, caller: Identity, script: Script) -> ScriptResult:
+        """Run one script under the default policy. Nothing of it is stored."""
+        access.allow(caller, access.SUBMITTERS)
+        if problems := self.health().problems:
+            raise PlatformFault(f"the script did not run: {'; '.join(problems)}")
+        trial, instances = script_trial(self._policy, script.source, script.stdin)
+        if not self._scripts.acquire(blocking=False):
+            raise Busy(f"{MAX_SCRIPTS} scripts are running already", retry_after=1)
+        give_up = threading.Event()
+        patience = SCRIPT_WAIT_SECONDS + self._policy.limits.wall_seconds
+        timer = threading.Timer(patience, give_up.set)
+        timer.daemon = True
+        try:
+            timer.start()
+            [result] = self._context.lanes.run(trial, instances, group=" scripts", cancel=give_up)
+        except Cancelled:
+            raise PlatformFault(f"no worker ran the script within {patience:g} s") from None
+        finally:
+            timer.cancel()
+            self._scripts.release()
+        fields = {name: getattr(result, name) for name in ScriptResult.model_fields}
+        for name in ("stdout", "stderr"):
+            fields[name] = fields[name].decode(errors="backslashreplace")
+        fields["detail"] = result.detail.encode(errors="backslashreplace").decode()
+        return ScriptResult(**fields)
+
+    def _record_deferral(self, advert: "Advert") -> None:
+        with self._context.db.write() as tx:
+            choices.record(
+                tx,
+                source_agent="sandgate.fleet",
+                choice_type="cpu_deferral",
+                perception_summary=f"{advert.name} on {advert.host} sees {advert.cpu:g}% CPU",
+                options_considered=["start the job", "wait"],
+                chosen_option="wait",
+                rationale=advert.waiting or "",
+            )

@@ -1,0 +1,150 @@
+"""Adding, updating and reading projects, and the artifacts that their candidates name."""
+
+import hashlib
+import sqlite3
+from collections import Counter
+
+from sandgate.errors import Conflict
+from sandgate.project.definition import Project
+from sandgate.service import access, moves
+from sandgate.service.context import Context
+from sandgate.store import blobs, candidates, ids, ledger, projects, versions
+from sandgate.store.database import now
+from sandgate.store.projects import Head
+from sandgate.store.tokens import Identity
+from sandgate.views.projects import Artifact, ProjectDetail, ProjectSummary
+from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.work import Bundle
+
+
+class Projects:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def add(self, caller: Identity, files: Bundle) -> ProjectDetail:
+        """Adding the very same project again changes nothing."""
+        access.allow(caller, access.ADMINS)
+        project = Project(files)
+        policy = project.policy  # refuses a policy that is not held here
+        with self._context.write_and_publish() as tx:
+            if known := projects.find(tx, project.name):
+                if projects.revision_at(tx, known.name, None)[1] != project.digest:
+                    raise Conflict(
+                        f"a project named {known.name!r} exists, with other files; "
+                        "`sandgate project update` changes it"
+                    )
+            else:
+                head = projects.add_revision(tx, project.name, files)
+                details = {"revision": 1, "digest": project.digest, "policy": policy.digest}
+                ledger.append(
+                    tx, self._context.signer, "project_add", head.name, caller.name, details
+                )
+                self._install_base(tx, caller, head, project)
+        return self.get(caller, project.name)
+
+    def update(
+        self, caller: Identity, name: str, files: Bundle, *, replace_agent: bool = False
+    ) -> ProjectDetail:
+        """Make a new revision. The active version stays, unless `replace_agent` is set."""
+        access.allow(caller, access.ADMINS)
+        context, new = self._context, Project(files)
+        policy = new.policy
+        context.project(name)  # read it now, so that the write does not wait for that
+        with context.write_and_publish() as tx:
+            head, old = projects.get(tx, name), context.project(name)
+            active = context.state(head.name, head.active_id)
+            _check_update(old, new)
+            if not replace_agent:
+                try:
+                    new.check_callable(active)
+                except BadInput as error:
+                    raise Conflict(
+                        f"the active version does not fit the new settings ({error}); "
+                        "--replace-agent makes the folder's agent active"
+                    ) from None
+            if new.digest != old.digest:
+                head = projects.add_revision(tx, head.name, files)
+                details = {"revision": head.revision, "digest": new.digest, "policy": policy.digest}
+                paths = old.files.files.keys() | files.files.keys()
+                changed = sorted(p for p in paths if old.files.files.get(p) != files.files.get(p))
+                details["changed"] = changed[:100]
+                ledger.append(tx, context.signer, "project_update", head.name, caller.name, details)
+                cause = f"the project was updated to revision {head.revision}"
+                moves.outdate(context, tx, head.name, cause)
+            if replace_agent and new.base.digest != active.digest:
+                self._install_base(tx, caller, head, new)
+        detail = self.get(caller, name)
+        if not replace_agent and new.base.digest not in (old.base.digest, active.digest):
+            detail.warnings.append(
+                "the folder's agent changed, and the active version did not: submit the change "
+                "as a candidate, or update with --replace-agent to skip the gate"
+            )
+        return detail
+
+    def all(self, caller: Identity) -> list[ProjectSummary]:
+        with self._context.db.read() as tx:
+            return [_summary(tx, head) for head in projects.heads(tx)]
+
+    def get(self, caller: Identity, name: str) -> ProjectDetail:
+        with self._context.db.read() as tx:
+            brief = _summary(tx, projects.get(tx, name))
+        project = self._context.project(brief.name, brief.revision)
+        evolution = project.settings.evolution
+        detail = ProjectDetail(
+            **vars(brief),
+            digest=project.digest,
+            policy=project.settings.policy_name,
+            allowed_kinds=list(evolution.allowed_kinds),
+            protected=evolution.protected,
+            search={path: (each.low, each.high) for path, each in evolution.search.items()},
+        )
+        if caller.role in access.REVIEWERS:
+            detail.settings = project.settings.model_dump(mode="json")
+            detail.instances = Counter(instance.split for instance in project.benchmark.every)
+            detail.warnings = project.warnings()
+        return detail
+
+    def add_artifact(self, caller: Identity, digest: str, data: bytes) -> Artifact:
+        access.allow(caller, access.SUBMITTERS)
+        actual = hashlib.sha256(data).hexdigest()
+        if digest.removeprefix("sha256:") != actual:
+            raise BadInput(f"the upload's SHA-256 is {actual}, and not {digest[:80]}")
+        with self._context.db.write() as tx:
+            blobs.put_artifact(tx, data, caller.name)
+        return Artifact(digest=actual, size=len(data))
+
+    def _install_base(
+        self, tx: sqlite3.Connection, caller: Identity, head: Head, project: Project
+    ) -> None:
+        why = f"the agent in revision {head.revision} of the project's folder"
+        version = versions.Version(
+            id=ids.new_id(),
+            project=head.name,
+            parent_id=head.active_id or None,
+            kind="base",
+            generator=caller.name,
+            headline=why,
+            created_at=now(),
+            success=None,
+            parent_success=None,
+            patch={},
+        )
+        context, base = self._context, project.base
+        moves.register(context, tx, caller.name, version, base, digest=base.digest, rationale=why)
+        moves.activate(context, tx, head.name, version.id, "promote", caller.name, why)
+
+
+def _check_update(old: Project, new: Project) -> None:
+    if new.name != old.name:
+        raise BadInput(f"sandgate.toml names the project {new.name!r}, and this is {old.name!r}")
+    if old.settings.evolution.physical_deployment > new.settings.evolution.physical_deployment:
+        raise Conflict(f"{old.name} is a physical deployment, and no update can unset that")
+
+
+def _summary(tx: sqlite3.Connection, head: Head) -> ProjectSummary:
+    return ProjectSummary(
+        **vars(head),
+        queued=candidates.queue_depth(tx, head.name),
+        waiting=candidates.count(tx, head.name, "waiting"),
+        set_aside=candidates.count(tx, head.name, "set_aside"),
+    )

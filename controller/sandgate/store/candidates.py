@@ -1,0 +1,143 @@
+"""Candidates: their states, documents and reports, and the queue that their states make."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sandgate.rules.lifecycle import State
+from sandgate.store import ids
+from sandgate.store.database import matching
+
+_IN_PROGRESS = (
+    "candidates INDEXED BY candidates_in_progress"
+    " WHERE state IN ('queued', 'evaluating') AND project = ?"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """A row of `candidates`, whose schema says what the less plain columns mean."""
+
+    seq: int = 0
+    id: str
+    project: str
+    revision: int
+    parent_id: str
+    submission: int | None
+    digest: str
+    content: str
+    kind: str
+    generator: str
+    headline: str
+    submitter: str
+    cycle_id: str | None
+    origin_id: str | None
+    created_at: str
+    updated_at: str
+    state: State = "queued"
+    stage: str | None = None
+    summary: str = ""
+    generator_summary: str = ""
+    escalations: list[str] = field(default_factory=list)
+    decided_by: str | None = None
+    note: str = ""
+
+
+def add(tx: sqlite3.Connection, record: Record, document: str) -> Record:
+    row = _columns({name: value for name, value in vars(record).items() if name != "seq"})
+    tx.execute("INSERT INTO candidate_documents VALUES (?, ?)", (record.id, document))
+    marks = ", ".join(f":{name}" for name in row)
+    query = f"INSERT INTO candidates ({', '.join(row)}) VALUES ({marks}) RETURNING *"
+    return _record(tx.execute(query, row).fetchone())
+
+
+def update(tx: sqlite3.Connection, candidate_id: str, **columns: Any) -> Record:
+    query = f"UPDATE candidates SET {', '.join(f'{name} = :{name}' for name in columns)}"
+    values = _columns(columns) | {"id": candidate_id}
+    return _record(tx.execute(f"{query} WHERE id = :id RETURNING *", values).fetchone())
+
+
+def get(tx: sqlite3.Connection, prefix: str) -> Record:
+    return _record(ids.find(tx, "candidates", prefix))
+
+
+def where(
+    tx: sqlite3.Connection,
+    *,
+    project: str | None = None,
+    state: State | None = None,
+    content: str | None = None,
+    submission: int | None = None,
+    before: int | None = None,
+    limit: int = -1,
+) -> list[Record]:
+    """Newest first. Each of these filters has an index, and so has `project` with `state`."""
+    clause, values = matching(
+        {
+            "project = ?": project,
+            "state = ?": state,
+            "content = ?": content,
+            "submission = ?": submission,
+            "seq < ?": before,
+        }
+    )
+    query = f"SELECT * FROM candidates WHERE {clause} ORDER BY seq DESC LIMIT ?"
+    return [_record(row) for row in tx.execute(query, (*values, limit))]
+
+
+def count(tx: sqlite3.Connection, project: str, state: State) -> int:
+    query = "SELECT count(*) FROM candidates WHERE project = ? AND state = ?"
+    return int(tx.execute(query, (project, state)).fetchone()[0])
+
+
+def queue_depth(tx: sqlite3.Connection, project: str) -> int:
+    return int(tx.execute(f"SELECT count(*) FROM {_IN_PROGRESS}", (project,)).fetchone()[0])
+
+
+def oldest_submissions(tx: sqlite3.Connection, project: str, limit: int) -> list[int]:
+    """Those that still have a candidate without a verdict."""
+    query = f"SELECT DISTINCT submission FROM {_IN_PROGRESS} ORDER BY submission LIMIT ?"
+    return [row[0] for row in tx.execute(query, (project, limit))]
+
+
+def next_submission(tx: sqlite3.Connection) -> int:
+    return int(tx.execute("SELECT coalesce(max(submission), 0) + 1 FROM candidates").fetchone()[0])
+
+
+def document(tx: sqlite3.Connection, candidate_id: str) -> str:
+    query = "SELECT document FROM candidate_documents WHERE id = ?"
+    return str(tx.execute(query, (candidate_id,)).fetchone()[0])
+
+
+def report(tx: sqlite3.Connection, candidate_id: str) -> str | None:
+    query = "SELECT report FROM candidate_reports WHERE id = ?"
+    row = tx.execute(query, (candidate_id,)).fetchone()
+    return row[0] if row else None
+
+
+def add_report(tx: sqlite3.Connection, candidate_id: str, text: str) -> None:
+    tx.execute("INSERT INTO candidate_reports VALUES (?, ?)", (candidate_id, text))
+
+
+def answered(tx: sqlite3.Connection, submitter: str, key: str) -> tuple[str, list[str]] | None:
+    """The digest of the request that used this idempotency key, and the ids that it got."""
+    query = "SELECT request, candidate_ids FROM idempotency_keys WHERE submitter = ? AND key = ?"
+    row = tx.execute(query, (submitter, key)).fetchone()
+    return (row[0], json.loads(row[1])) if row else None
+
+
+def remember_answer(
+    tx: sqlite3.Connection, submitter: str, key: str, request: str, candidate_ids: Sequence[str]
+) -> None:
+    values = (submitter, key, request, json.dumps(candidate_ids))
+    tx.execute("INSERT INTO idempotency_keys VALUES (?, ?, ?, ?)", values)
+
+
+def _columns(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: json.dumps(v) if name == "escalations" else v for name, v in values.items()}
+
+
+def _record(row: sqlite3.Row) -> Record:
+    return Record(**{**row, "escalations": json.loads(row["escalations"])})

@@ -1,0 +1,63 @@
+"""Immutable versions of a project's agent, and their descent."""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sandgate.store import blobs, ids, ledger
+from sandgate_sandbox.work import Bundle
+
+
+@dataclass(frozen=True)
+class Version:
+    id: str
+    project: str
+    parent_id: str | None
+    kind: str
+    generator: str
+    headline: str
+    created_at: str
+    success: float | None  # on validation, when it was gated
+    parent_success: float | None
+    patch: dict[str, Any]
+
+
+def register(
+    tx: sqlite3.Connection,
+    signer: ledger.Signer,
+    actor: str,
+    version: Version,
+    bundle: Bundle,
+    content: Mapping[str, Any],
+    evidence: Mapping[str, Any],
+) -> None:
+    """`content` goes into the document, which every role may read; `evidence` into the ledger."""
+    row = asdict(version) | {"patch": json.dumps(version.patch)}
+    tx.execute(f"INSERT INTO versions VALUES ({', '.join(f':{name}' for name in row)})", row)
+    public = ("parent_id", "kind", "generator", "created_at", "patch")
+    document = {name: getattr(version, name) for name in public}
+    document |= {**content, "files": blobs.put_bundle(tx, bundle)}
+    details = {"parent_id": version.parent_id, **evidence}
+    ledger.register(tx, signer, version.project, actor, version.id, document, details)
+
+
+def get(tx: sqlite3.Connection, project: str, prefix: str) -> Version:
+    return _version(ids.find(tx, "versions", prefix, project))
+
+
+def document(tx: sqlite3.Connection, project: str, version_id: str) -> dict[str, Any]:
+    return dict(json.loads(ledger.version_document(tx, project, version_id) or ""))
+
+
+def descent(tx: sqlite3.Connection, version_id: str | None) -> Iterator[Version]:
+    """A version, then its parent, and so on to the first."""
+    while version_id is not None:
+        row = tx.execute("SELECT * FROM versions WHERE id = ?", (version_id,)).fetchone()
+        yield _version(row)
+        version_id = row["parent_id"]
+
+
+def _version(row: sqlite3.Row) -> Version:
+    return Version(**{**row, "patch": json.loads(row["patch"])})

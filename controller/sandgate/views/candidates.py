@@ -1,0 +1,60 @@
+"""Candidates as lists show them, and the decisions on them."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from sandgate.rules.lifecycle import IN_PROGRESS, State
+from sandgate.views import Request, View
+from sandgate.views.projects import MAX_REASON
+
+Reason = Annotated[str, Field(max_length=MAX_REASON)]
+
+
+class CandidateSummary(View):
+    seq: int
+    id: str  # also its version's id, if it passes
+    project: str
+    revision: int  # of the project
+    parent_id: str
+    digest: str
+    kind: str
+    generator: str
+    headline: str  # the start of its rationale
+    submitter: str
+    cycle_id: str | None
+    origin_id: str | None  # the candidate that this one evaluates again
+    created_at: str
+    updated_at: str
+    state: State
+    stage: str | None  # the one running, or the last one reached
+    summary: str  # the verdict in a sentence
+    # Generators get none of the rest.
+    escalations: list[str] = Field(default_factory=list)  # why it needs a person
+    decided_by: str | None = None
+    note: str = ""  # the reason for the present state: a person's, or a fault's cause
+
+    @property
+    def in_progress(self) -> bool:
+        return self.state in IN_PROGRESS
+
+    @property
+    def progress(self) -> str:
+        """Changes with each step. Send it as `seen`, to wait for the next."""
+        return f"{self.state}/{self.stage or ''}"
+
+
+class Submitted(View):
+    candidates: list[CandidateSummary]  # in the order sent
+    repeated: list[str] = Field(
+        default_factory=list
+    )  # ids of those that were known already, and keep their verdict
+
+
+class Approval(Request):
+    digest: Annotated[str, Field(max_length=64, description="The digest that was reviewed.")]
+    reason: Reason = ""
+
+
+class Refusal(Request):
+    reason: Reason = ""

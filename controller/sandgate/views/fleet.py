@@ -1,0 +1,54 @@
+"""Workers, the queue, health, and scripts run on the fleet."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from sandgate.views import Request, View
+from sandgate.views.projects import ProjectSummary
+
+MAX_SCRIPT = 1 << 20
+
+
+class Worker(View):
+    name: str
+    host: str
+    cpu: float  # of its whole host, in percent
+    busy: bool
+    waiting: str | None  # why it takes no job
+    policies: list[str]
+    lacks: dict[str, str]  # why it cannot run a policy, by name
+
+
+class FleetStatus(View):
+    redis: bool | None  # whether it answers; None where the lanes are local
+    lanes: int
+    workers: list[Worker]
+    queue_depth: int
+    max_queue_depth: int  # for each project
+    projects: list[ProjectSummary]
+
+
+class Health(View):
+    ok: bool
+    workers: int
+    problems: list[str] = Field(default_factory=list)
+
+
+class Script(Request):
+    source: Annotated[str, Field(max_length=MAX_SCRIPT)]
+    stdin: Annotated[str, Field(max_length=16 * MAX_SCRIPT)] = ""
+
+
+class ScriptResult(View):
+    status: str
+    exit_code: int | None
+    detail: str
+    stdout: str  # bytes that are not UTF-8 are written as escapes
+    stderr: str
+    cpu_seconds: float
+    wall_seconds: float
+    peak_memory_bytes: int
+    image: str
+    runtime: str
+    worker: str

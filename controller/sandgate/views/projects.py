@@ -1,0 +1,109 @@
+"""Projects, their versions, and what is active."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, StringConstraints
+
+from sandgate.views import Content, Request, View
+
+MAX_REASON = 10_000
+
+
+class ProjectFiles(Request):
+    files: dict[str, Content]  # by path in the project's folder
+    replace_agent: bool = False  # on update: make the folder's agent the active version
+
+
+class ProjectSummary(View):
+    name: str
+    revision: int
+    active_id: str
+    created_at: str
+    queued: int  # candidates without a verdict yet
+    waiting: int  # for a person
+    set_aside: int
+
+
+class ProjectDetail(ProjectSummary):
+    digest: str
+    policy: str
+    allowed_kinds: list[str]
+    protected: list[str]
+    search: dict[str, tuple[float, float]]
+    # Generators get none of the rest.
+    settings: dict[str, Any] | None = None
+    instances: dict[str, int] | None = None  # by split
+    warnings: list[str] = Field(default_factory=list)
+
+
+class Version(View):
+    id: str
+    project: str
+    parent_id: str | None
+    kind: str
+    generator: str
+    rationale: str
+    created_at: str
+    digest: str  # of the candidate, as its approval names it
+    agent_digest: str  # of `config` and `files`
+    patch: dict[str, Any]
+    config: dict[str, Any]  # the `agent` table
+    files: dict[str, str]  # SHA-256 by path
+    contents: dict[str, Content] | None = None  # by path, if asked for
+
+
+class Manifest(View):
+    """What to keep with a production run, to say later exactly what ran."""
+
+    format: int = 1
+    project: str
+    project_revision: int
+    project_digest: str
+    version_id: str
+    agent_digest: str
+    lineage: list[str]  # oldest to newest
+    effective_patch: dict[str, Any]  # from the base version to this one
+    activated_at: str
+    activated_by: str
+    ledger_seq: int
+
+
+class Active(View):
+    version: Version
+    manifest: Manifest
+
+
+class Ancestor(View):
+    id: str
+    kind: str
+    generator: str
+    headline: str
+    created_at: str
+    patch: dict[str, Any]
+    success: float | None  # on validation; never shown to generators
+
+
+class Lineage(View):
+    project: str
+    versions: list[Ancestor]  # oldest to newest; the last is active
+    effective_patch: dict[str, Any]
+
+
+class Rollback(Request):
+    reason: Annotated[
+        str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_REASON)
+    ]
+    to: str | None = Field(None, description="An ancestor; by default the active one's parent.")
+    expected_active: str | None = Field(None, description="Refuse if another version is active.")
+
+
+class Activation(View):
+    project: str
+    version_id: str
+    previous_id: str
+    time: str
+
+
+class Artifact(View):
+    digest: str
+    size: int

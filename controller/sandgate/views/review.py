@@ -1,0 +1,26 @@
+"""One candidate in full. Apart from `candidates`, since these types are slower to import."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from sandgate.pipeline.report import Report
+from sandgate.project.candidate import Candidate
+from sandgate.project.diffs import Diff
+from sandgate.views import Request
+from sandgate.views.candidates import CandidateSummary
+
+MAX_TOGETHER = 1000
+
+
+class Submission(Request):
+    """Candidates that compete: the best of those that pass goes on to approval."""
+
+    candidates: Annotated[list[Candidate], Field(min_length=1, max_length=MAX_TOGETHER)]
+    cycle_id: Annotated[str, Field(max_length=200)] | None = None
+
+
+class Review(CandidateSummary):
+    candidate: Candidate
+    report: Report | None  # once there is a verdict
+    diff: Diff | None  # from its parent; None if the static check refused it

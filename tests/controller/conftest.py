@@ -1,0 +1,3 @@
+from stack import idle_stack, stack
+
+__all__ = ["idle_stack", "stack"]
