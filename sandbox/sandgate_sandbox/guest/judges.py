@@ -118,7 +118,9 @@ def humaneval(options: Data) -> Score:
             sample = _samples(agent["digest"], agent["samples"]).get(problem["key"])
             if sample is None:
                 link.fail("error", "the agent has no sample for this problem")
-            source = sample.get("solution") or problem["prompt"] + sample["completion"]
+            source = sample.get("solution")
+            if source is None:
+                source = problem["prompt"] + sample["completion"]
         link.load({"source": source})
         names: Data = {"__name__": "test"}
         for code in compiled(problem["prompt"], problem["test"]):
@@ -168,6 +170,8 @@ def python(options: Data) -> Score:
     if JUDGE_FOLDER not in sys.path:
         sys.path.insert(0, JUDGE_FOLDER)
     judge = importlib.import_module(options["module"]).judge
+    if "numpy" in sys.modules:
+        importlib.import_module("numpy.random")  # else it loads, unseeded, in the first instance
     wants_env = judge.__code__.co_argcount > 2
 
     def score(link: Link, agent: Data, instance: Data) -> Any:
@@ -185,9 +189,9 @@ KINDS: dict[str, Callable[[Data], Score]] = {
 
 def findings(score: Score, link: Link, agent: Data, instance: Data) -> Data:
     """Score one instance, and sort what the judge says into a result's fields."""
-    random.seed(instance["key"])  # both sides of a pair meet the same draws
+    random.seed(str(instance.get("seed", instance["key"])))  # both sides meet the same draws
     if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed(random.Random(instance["key"]).getrandbits(32))
+        numpy_random.seed(random.getrandbits(32))
     try:
         return _sorted_out(score(link, agent, instance))
     except Failure:

@@ -1,0 +1,45 @@
+"""`sandgate run`: one script in the sandbox."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from sandgate.cli.terminal import json_option, print_json, say
+from sandgate.text import visible
+
+FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+MAX_BYTES = 4 << 20
+
+
+@click.command()
+@click.argument("script", metavar="FILE.py", type=FILE)
+@click.option("--stdin", type=FILE, help="A file to give the script as standard input.")
+@click.option("--policy", default="default", show_default=True, help="The sandbox's limits.")
+@json_option
+def run(script: Path, stdin: Path | None, policy: str, as_json: bool) -> None:
+    """Run a Python script with no network and a read-only root. It needs no server.
+
+    Exits with 0 if the script did, and with 1 if it failed or passed a limit.
+    """
+    from dataclasses import asdict
+
+    from sandgate.project.reading import read_bytes
+    from sandgate.sandbox import Sandbox
+
+    # The bytes reach the sandbox unchanged, so Python reads the script as it would here.
+    texts = [
+        read_bytes(path, MAX_BYTES).decode(errors="surrogateescape")
+        for path in filter(None, (script, stdin))
+    ]
+    with Sandbox(policy) as box:
+        result = box.run(*texts)
+    if as_json:
+        print_json(asdict(result))
+    else:
+        for text, stream in ((result.stdout, sys.stdout), (result.stderr, sys.stderr)):
+            stream.write(visible(text.replace("\r\n", "\n")))
+            stream.flush()
+        if result.status != "ok":
+            say(f"{result.status}: {result.detail}", err=True, fg="red")
+    sys.exit(0 if result.status == "ok" else 1)
