@@ -42,7 +42,8 @@ class Benchmark:
         """Covers all that can change a result, and not how the files were spelled or ordered."""
         digest = hashlib.sha256((self.judge.digest + self.harness.digest).encode())
         for each in sorted(self.every, key=lambda instance: instance.key):
-            digest.update(json.dumps([each.key, each.task, each.split, each.data]).encode())
+            data = sorted(each.data.items())
+            digest.update(json.dumps([each.key, each.task, each.split, data]).encode())
         return digest.hexdigest()
 
     @property
@@ -107,7 +108,14 @@ def build_benchmark(
         # A test outside validation would gate nothing, and nobody expects that of a test suite.
         usual = own.split or ("validation" if own.kind == "pytest" else usual)
         instances = listed(files[str(own.path)], str(own.path), own, usual)
-    harness = pytest_harness(own, agent) if own.kind == "pytest" else Bundle()
+    harness = Bundle()
+    if own.kind == "pytest":
+        harness = pytest_harness(own, agent)
+        if lost := sorted({i.key.partition("::")[0] for i in instances} - harness.files.keys()):
+            raise BadInput(
+                f"{own.path}: {lost[0]} is not among the agent's test files; "
+                "run `sandgate init --collect`, or name it in benchmark.tests"
+            )
     return Benchmark(own, _judge(own, project, files), instances, harness)
 
 

@@ -7,13 +7,15 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
+from sandgate.project.agent import AgentConfig
 from sandgate.project.benchmark import Benchmark, build_benchmark, suite_patterns, too_small
 from sandgate.project.files import check_bundle, read_files, under, walk
 from sandgate.project.instances import question
 from sandgate.project.reading import MIB, near_miss, parse_jsonl, read_bytes
 from sandgate.project.settings import SETTINGS_FILE, Settings, parse_settings
 from sandgate.project.state import AgentState, module_of
-from sandgate.rules.scope import STRAY, matching
+from sandgate.rules.patches import leaves
+from sandgate.rules.scope import ALWAYS_PROTECTED, STRAY, matching, overlaps
 from sandgate_sandbox.errors import BadInput
 from sandgate_sandbox.policy import Policy, load_policy
 from sandgate_sandbox.work import Bundle, Trial
@@ -53,15 +55,14 @@ class Project:
     @cached_property
     def protected(self) -> tuple[str, ...]:
         """The dotted paths and file patterns that `check_protected_scope` takes."""
-        settings = self.settings
-        named = [*settings.evolution.protected, *settings.agent.exclude]
-        # Users name a file from the project's folder as often as from the agent's.
-        prefix = f"{settings.agent.source}/"
-        named += [f"/{name.removeprefix(prefix)}" for name in named if name.startswith(prefix)]
-        withheld = (path.removeprefix(prefix) for path in settings.trusted_paths)
-        own = self.base.bundle.files
+        settings, own = self.settings, self.base.bundle.files
+        named = [*self._spellings(settings.evolution.protected), *settings.agent.exclude]
+        named += [name for each in settings.benchmarks for name in suite_patterns(each)]
+        withheld = (p.removeprefix(f"{settings.agent.source}/") for p in settings.trusted_paths)
         named += [f"/{name}" for name in withheld if not any(under(path, name) for path in own)]
-        return (*named, *(name for each in settings.benchmarks for name in suite_patterns(each)))
+        if any(module_of(path) == self.base.agent.entry and matching(path, named) for path in own):
+            named.append("agent.entry")  # or calls could be led around the protected module
+        return tuple(named)
 
     def trial(self, state: AgentState, benchmark: Benchmark | None = None) -> Trial:
         benchmark = benchmark or self.benchmark
@@ -73,6 +74,16 @@ class Project:
         found = [too_small(self.benchmark, settings.evolution.alpha)]
         if settings.env and not {"python", "gymnasium"} & {own.kind for own in settings.benchmarks}:
             found.append("[env] has no effect: only python and gymnasium benchmarks read it")
+        files = self.base.bundle.files
+        dotted = [path for path, _ in leaves({"agent": dict(self.base.config)})]
+        absent = AgentConfig.model_fields.keys() - self.base.config.keys()
+        dotted += [*ALWAYS_PROTECTED, *(f"agent.{table}" for table in absent)]
+        for name in settings.evolution.protected:
+            if not any(overlaps(path, name) for path in dotted) and not any(
+                matching(path, self._spellings([name])) for path in files
+            ):
+                hint = near_miss(name, [*dotted, *files])
+                found.append(f"evolution.protected: {name!r} names no setting or file yet{hint}")
         return list(filter(None, found))
 
     def check_callable(self, state: AgentState) -> None:
@@ -93,6 +104,12 @@ class Project:
             hint = near_miss(entry, modules) or f" (it has {', '.join(modules[:10]) or 'none'})"
             wrong = f"the agent has no module {entry!r}" if entry else "must name an agent's module"
             raise BadInput(f"agent.entry: {wrong}{hint}")
+
+    def _spellings(self, patterns: list[str]) -> list[str]:
+        """Users name a file from the project's folder as often as from the agent's."""
+        prefix = f"{self.settings.agent.source}/"
+        inner = (name.removeprefix(prefix) for name in patterns if name.startswith(prefix))
+        return [*patterns, *(f"/{name or '*'}" for name in inner)]
 
     def _check_regressions(self) -> None:
         main, kind = self.benchmark, self.benchmark.settings.kind

@@ -9,16 +9,11 @@
 7. Its Python files compile.
 """
 
-import codecs
-import io
-import tokenize
-import warnings
-
 from sandgate.project.agent import AgentConfig
 from sandgate.project.candidate import TABLES, Candidate
 from sandgate.project.definition import Project
 from sandgate.project.files import check_bundle
-from sandgate.project.reading import MIB, near_miss, validated
+from sandgate.project.reading import near_miss, validated
 from sandgate.project.state import (
     AgentState,
     Artifacts,
@@ -27,14 +22,12 @@ from sandgate.project.state import (
     no_artifacts,
     patched_config,
 )
+from sandgate.project.syntax import syntax_problems
 from sandgate.rules.patches import flatten, leaves, value_at
 from sandgate.rules.scope import check_protected_scope
 from sandgate_sandbox.errors import BadInput
 
-MAX_PYTHON_BYTES = MIB
 MAX_REASONS = 20
-_FILENAME = "<candidate>"
-warnings.filterwarnings("ignore", module=_FILENAME)  # the compiler's, about a candidate's code
 
 
 def static_check(
@@ -59,26 +52,6 @@ def static_check(
     if len(reasons) > MAX_REASONS:
         reasons[MAX_REASONS:] = [f"and {len(reasons) - MAX_REASONS} more"]
     return [reason[:2000] for reason in reasons]
-
-
-def syntax_problem(source: bytes) -> str | None:
-    """Compiling runs none of the code, and the compiler bounds its own nesting."""
-    if len(source) > MAX_PYTHON_BYTES:
-        return f"larger than the limit of {MAX_PYTHON_BYTES // MIB} MiB for a Python file"
-    try:
-        # Under an encoding such as UTF-7, what reads as a comment can be code.
-        lines = io.BytesIO(source.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
-        encoding, _ = tokenize.detect_encoding(lines.readline)
-        if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig", "ascii", "iso8859-1"):
-            return f"declares the encoding {encoding}, but a candidate's files are UTF-8"
-        compile(source, _FILENAME, "exec", dont_inherit=True)
-    except SyntaxError as error:
-        return f"line {error.lineno}: {error.msg}" if error.lineno else error.msg
-    except (RecursionError, MemoryError):
-        return "nested too deeply to compile"
-    except ValueError as error:
-        return str(error)
-    return None
 
 
 def _misfits(candidate: Candidate) -> list[str]:  # 4
@@ -117,8 +90,5 @@ def _faults(
     project.check_callable(after)
     if after.digest == state.digest:  # 6
         return ["no change: the candidate is the same as the active version"]
-    return [  # 7
-        f"syntax: {path}: {problem}"
-        for path, source in after.bundle.files.items()
-        if path.endswith(".py") and source != old.get(path) and (problem := syntax_problem(source))
-    ]
+    code = {p: new for p, new in after.bundle.files.items() if p.endswith(".py") and new != old.get(p)}
+    return [f"syntax: {path}: {problem}" for path, problem in syntax_problems(code).items()]  # 7

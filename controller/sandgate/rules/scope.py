@@ -11,7 +11,8 @@ Protected names match in any letter case and Unicode form, as some file systems 
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
+from functools import lru_cache
 from typing import Any, Protocol
 
 from sandgate.rules.patches import ancestry, leaves
@@ -63,15 +64,11 @@ def matching(path: str, patterns: Iterable[str]) -> str | None:
 
     As in `.gitignore`, a pattern with no slash before its end matches a name at any depth.
     """
-    path = folded(path)
-    names, folders = path.split("/"), ancestry(path, "/")
-    for pattern in patterns:
-        glob = folded(pattern).rstrip("/")
-        subjects = folders if "/" in glob else names
-        glob = glob.removeprefix("./").removeprefix("/")
-        globs = {glob, glob.replace("**/", "")}
-        if any(s == g or fnmatchcase(s, g) for s in subjects for g in globs):
-            return pattern
+    patterns, path = tuple(patterns), folded(path)
+    subjects = (path.split("/"), ancestry(path, "/"))
+    for expression, some in zip(_compiled(patterns), subjects, strict=True):
+        if found := next(filter(None, map(expression.fullmatch, some)), None):
+            return patterns[int(str(found.lastgroup)[1:])]
     return None
 
 
@@ -95,3 +92,15 @@ def _shadowed(path: str, protected: Iterable[str]) -> str | None:
     # Python imports `limits/__init__.py` in preference to a protected `limits.py`.
     module = folded(path).removesuffix("/__init__.py")
     return matching(f"{module}.py", protected) if module != folded(path) else None
+
+
+@lru_cache(maxsize=256)
+def _compiled(patterns: tuple[str, ...]) -> tuple[re.Pattern[str], ...]:
+    """One expression for the patterns that match a name, and one for those that match a path."""
+    groups: tuple[list[str], list[str]] = (["(?!)"], ["(?!)"])
+    for number, pattern in enumerate(patterns):
+        glob = folded(pattern).rstrip("/")
+        bare = glob.removeprefix("./").removeprefix("/")
+        spellings = (re.escape(bare), translate(bare), translate(bare.replace("**/", "")))
+        groups["/" in glob].append(f"(?P<p{number}>{'|'.join(spellings)})")
+    return tuple(re.compile("|".join(group)) for group in groups)
