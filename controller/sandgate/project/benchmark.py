@@ -144,7 +144,7 @@ def _judge(own: BenchmarkSettings, project: Settings, files: Mapping[str, bytes]
         "cases" if own.kind == "pytest" else own.kind,
         bundle,
         options,
-        project.safety.model_dump(exclude_none=True),
+        {} if own.kind == "pytest" else project.safety.model_dump(exclude_none=True),  # no actions
         project.trace.model_dump(),
         project.model.model_dump() if project.model else None,
     )

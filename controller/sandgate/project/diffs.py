@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from sandgate.project.candidate import Candidate
 from sandgate.project.state import AgentState, patched_config
-from sandgate.rules.patches import ancestry, changes
+from sandgate.rules.patches import ancestry, changes, patch_between, value_at
 
 CONTEXT = 3
 # `difflib` is slow on long inputs made to be so. Past this many pairs of lines, a stretch is
@@ -73,11 +73,16 @@ def diff(before: AgentState, after: AgentState) -> Diff:
 
 def rebase(candidate: Candidate, old: AgentState, new: AgentState, new_id: str) -> Rebased:
     """A candidate made for `old`, as one for `new`. Edits to different lines of a file merge."""
-    base = dict(old.config)
-    mine = {path: now for path, _, now in changes(base, patched_config(old, candidate), "agent")}
-    theirs = {path: now for path, _, now in changes(base, dict(new.config), "agent")}
+    base, wanted, active = (
+        {"agent": dict(table)} for table in (old.config, patched_config(old, candidate), new.config)
+    )
+    patch = {
+        path: value
+        for path, value in patch_between(base, wanted).items()
+        if any(changes(value_at(wanted, path), value_at(active, path)))
+    }
+    theirs = patch_between(base, active)
     above = {parent for path in theirs for parent in ancestry(path)}
-    patch = {p: now for p, now in mine.items() if p not in theirs or any(changes(theirs[p], now))}
     conflicts = [
         f"{path} was changed by both the candidate and the active version"
         for path in patch

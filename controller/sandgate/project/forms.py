@@ -16,7 +16,7 @@ from sandgate.project.git_diff import apply_diff
 from sandgate.project.reading import decode, parse_json, read_bytes, validated
 from sandgate.project.settings import SETTINGS_FILE
 from sandgate.project.state import ARTIFACT_FOLDER, AgentState
-from sandgate.rules.patches import changes, leaves
+from sandgate.rules.patches import leaves, patch_between
 from sandgate_sandbox.errors import BadInput
 
 
@@ -110,8 +110,7 @@ def _from_folder(folder: Path, parent: Parent) -> dict[str, Any]:
     if (folder / SETTINGS_FILE).exists():  # a copy of the whole project: only its agent is taken
         edited = read_agent(folder)
         new = edited.bundle.files
-        found = changes(dict(parent.state.config), dict(edited.config), "agent")
-        patch = {path: value for path, _, value in found}
+        patch = patch_between(dict(parent.state.config), dict(edited.config), "agent")
     else:
         new = read_files(folder, walk(folder, parent.exclude))
     old = {p: d for p, d in parent.state.bundle.files.items() if not p.startswith(ARTIFACT_FOLDER)}

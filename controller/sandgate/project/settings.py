@@ -245,6 +245,8 @@ class Settings(Strict):
                 name = path.removeprefix("agent.params.")
                 hint = near_miss(name, dict(leaves(self.agent.params)).keys() - {name})
                 raise ValueError(f"evolution.search: {name} is not a number in agent.params{hint}")
+        if self.safety.model_fields_set and all(own.kind == "pytest" for own in self.benchmarks):
+            raise ValueError("safety: a pytest benchmark has no actions to shield")
         metric, kind = self.scorers.metric, self.benchmark.kind
         offered = ("return", "steps") if kind == "gymnasium" else ()
         if metric and kind != "python" and metric not in offered:

@@ -90,5 +90,7 @@ def _faults(
     project.check_callable(after)
     if after.digest == state.digest:  # 6
         return ["no change: the candidate is the same as the active version"]
-    code = {p: new for p, new in after.bundle.files.items() if p.endswith(".py") and new != old.get(p)}
+    code = {
+        p: new for p, new in after.bundle.files.items() if p.endswith(".py") and new != old.get(p)
+    }
     return [f"syntax: {path}: {problem}" for path, problem in syntax_problems(code).items()]  # 7

@@ -84,6 +84,17 @@ def changes(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any,
         yield path, before, after
 
 
+def patch_between(before: Any, after: Any, path: str = "") -> dict[str, Any]:
+    """The patch that makes `after` of `before`."""
+    if not (isinstance(after, dict) and (after or not path)):
+        return {path: after} if any(changes(before, after)) else {}
+    old = before if isinstance(before, dict) else {}
+    patch: dict[str, Any] = {} if before is None or before is old else {path: None}
+    for key in sorted(old.keys() | after.keys()):
+        patch |= patch_between(old.get(key), after.get(key), f"{path}.{key}" if path else key)
+    return patch
+
+
 def value_at(config: Any, path: str) -> Any:
     for key in path.split("."):
         config = config.get(key) if isinstance(config, dict) else None
