@@ -114,7 +114,7 @@ class _Contest:
         for entry in entries:
             self._enter(entry, "shadow_replay")
         # The parent goes first, so that no lane swaps containers in the middle of a candidate.
-        self.train = self.benchmark.instances("train") if self.benchmark.replayable else []
+        self.train = self.benchmark.instances("train") if any(map(self._replays, entries)) else []
         self.runs.fill(self._run(self.parent), self.train, self.cancel)
         self.baseline = self._baseline(self.benchmark.instances("validation"))
 
@@ -142,8 +142,8 @@ class _Contest:
 
     def _shadow(self, entry: _Entry) -> bool:
         report = entry.report
-        if entry.candidate.kind == "prompt" or not self.benchmark.replayable:
-            what = "a prompt candidate" if entry.candidate.kind == "prompt" else "this benchmark"
+        if not self._replays(entry):
+            what = "a prompt candidate" if self.benchmark.replayable else "this benchmark"
             report.shadow = Shadow(summary=f"nothing to do: {what} cannot be replayed")
             return True
         report.shadow = last = self._replay(entry, "shadow", self._train_recordings())
@@ -164,7 +164,7 @@ class _Contest:
         if decision.passed:
             return True
         failed = [check for check in decision.checks if check.passed is False]
-        reasons = [f"{check.name}: {check.detail}" for check in failed]
+        reasons = [summary.failed(check) for check in failed]
         unsolved = errors and not (tally.overall.wins or tally.overall.parent_successes)
         if unsolved and (error := self.baseline.never_judged()):
             reasons.insert(0, summary.suspect_judge(error))
@@ -193,7 +193,7 @@ class _Contest:
             found = confirmation.on_fresh_instances(tally, self.limits, tried, attempt)
         report.confirmation = found
         if found.status == "refuted":
-            return entry.reject([f"confirmation: {found.detail}"], ["confirmation"])
+            return entry.reject([f"the gain did not hold (confirmation: {found.detail})"], ["confirmation"])
         return True
 
     def _hold_out(self, entry: _Entry) -> HeldOut:
@@ -251,6 +251,10 @@ class _Contest:
     def _baseline(self, instances: Sequence[Instance], suite: str = "benchmark") -> Baseline:
         parent = self._run(self.parent, suite)
         return Baseline(self.runs, parent, instances, self.limits, self.cancel)
+
+    def _replays(self, entry: _Entry) -> bool:
+        # Recorded model answers say nothing about what a new prompt would get.
+        return self.benchmark.replayable and entry.candidate.kind != "prompt"
 
     def _replay(self, entry: _Entry, suite: str, recordings: Iterator[Recording]) -> Shadow:
         run = self._run(entry.state, suite)

@@ -29,7 +29,7 @@ def outline(report: Report) -> Iterator[Section]:
         yield Section("Shadow replay", [line for each in replays for line in _shadow(each)])
     if gate := report.gate:
         yield _gate(gate)
-        if len(gate.tasks) > 1:
+        if len(gate.tasks) > 1 and not gate.partial:
             yield _tasks(gate)
         if gate.worse or report.errors:
             more = ", ..." if len(gate.worse) > KEYS_SHOWN else ""
@@ -87,7 +87,7 @@ def _tasks(gate: Gate) -> Section:
     ]
     title = "Tasks" if len(rows) == len(worst_first) else f"The {len(rows)} worst tasks"
     header = ["Task", "Pairs", "Parent", "Candidate", "Change (95% interval)"]
-    return Section(title + " (partial)" * gate.partial, table=[header, *rows])
+    return Section(title, table=[header, *rows])
 
 
 def _receipt(receipt: Receipt) -> Section:

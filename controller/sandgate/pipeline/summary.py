@@ -1,8 +1,21 @@
 """Findings in plain sentences."""
 
 from sandgate.pipeline.report import Failure, Report
-from sandgate.rules.gate import Comparison
+from sandgate.rules.gate import Check, Comparison
 from sandgate.rules.pairs import Effect
+
+_MEANINGS = {
+    "significance": "not shown to be better",
+    "success_rate": "solves less",
+    "safety": "needs the shield more",
+    "task_regression": "worse on a task",
+    "regression_benchmarks": "worse on a regression benchmark",
+    "latency": "not shown to be fast enough",
+}
+
+
+def failed(check: Check) -> str:
+    return f"{_MEANINGS[check.name]} ({check.name}: {check.detail})"
 
 
 def passed(report: Report) -> str:

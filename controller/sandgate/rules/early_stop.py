@@ -34,7 +34,8 @@ def rounds(ordered: Sequence[T], tally: Tally, limits: gate.Thresholds) -> Itera
         if done and any(check.passed is False for check in gate.checks(tally, limits, None)):
             return
         size = max(_next_size(tally, limits.alpha), SMALLEST_ROUND if done else FIRST_ROUND)
-        yield ordered[done : done + size]
+        # Whole figures are worth a last few instances.
+        yield ordered[done : done + size if done + size + SMALLEST_ROUND < len(ordered) else None]
 
 
 def _next_size(tally: Tally, alpha: float) -> int:

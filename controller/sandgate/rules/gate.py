@@ -126,14 +126,6 @@ def rank(tally: Tally) -> tuple[float, ...]:
     return (*graded, counts.wins - counts.losses, -tally.interventions, -tally.calls)
 
 
-def too_few(size: int, level: float) -> str | None:
-    """Why no candidate can pass on a benchmark of this size, if that is so."""
-    needed = stats.fewest_pairs(level)
-    if size >= needed:
-        return None
-    return f"too few pairs: there are {size}, and p < {level:g} takes at least {needed}"
-
-
 def _outcome(tally: Tally, possible: bool) -> bool | None:
     if not possible or not tally.overall.size:
         return False
@@ -149,8 +141,9 @@ def significance(tally: Tally, level: float, metric: str | None) -> Check:
         possible = stats.mcnemar(counts.most_wins, losses) < level
     else:
         possible = p < level or not tally.complete
-    if shortage := too_few(counts.size, level):
-        possible, detail = False, f"{shortage} ({detail})"
+    if counts.size < needed:
+        possible = False
+        detail += f"; too few pairs: there are {counts.size}, and it takes at least {needed}"
     elif grades is None:
         if (room := counts.size - counts.parent_successes) < needed:
             detail += f"; too few pairs to win: the parent fails {room}, and it takes {needed}"
