@@ -98,7 +98,7 @@ def import_(client: Client, project: str, file: Path, replace: bool, as_json: bo
     from sandgate.project.reading import MIB, read_bytes
 
     done = client.import_traces(
-        project, read_bytes(file, 64 * MIB), replace=replace, name=file.name
+        project, read_bytes(file, 64 * MIB), replace=replace, source=file.name
     )
     summary = f"Imported {done.added} traces; {project} now has {done.total}."
     print_json(done.model_dump()) if as_json else say(summary)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sandgate.client.connection import ADMIN, OPERATE, READ, SUBMIT, Connection
 
+from sandgate.errors import Busy
 from sandgate.views import Page
 from sandgate.views.evidence import (
     Imported,
@@ -63,16 +65,25 @@ class EvidenceCalls(Connection):
         project: str,
         candidate: Candidate | Mapping[str, Any] | None = None,
         keys: Sequence[str] | None = None,
+        *,
+        timeout: float = 600,
     ) -> TrainScore:
         """Run a candidate, or with none the active version, on train. It submits nothing."""
         body = {"candidate": candidate, "keys": keys}
-        return self.call(TrainScore, SUBMIT, "POST", "projects", project, "score", body=body)
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                return self.call(TrainScore, SUBMIT, "POST", "projects", project, "score", body=body)
+            except Busy as busy:  # What has run so far is stored.
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(busy.retry_after)
 
     def import_traces(
-        self, project: str, lines: bytes, *, replace: bool = False, name: str | None = None
+        self, project: str, lines: bytes, *, replace: bool = False, source: str | None = None
     ) -> Imported:
-        """`lines` is JSON Lines, plain or gzip. Errors call it `name`."""
-        path, query = ("projects", project, "traces"), {"replace": replace, "name": name}
+        """`lines` is JSON Lines, plain or gzip. Errors call it `source`."""
+        path, query = ("projects", project, "traces"), {"replace": replace, "source": source}
         return self.call(Imported, ADMIN, "POST", *path, query=query, body=lines)
 
     def clear_traces(self, project: str) -> Pruned:

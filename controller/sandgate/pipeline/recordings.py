@@ -87,6 +87,10 @@ def first_difference(
     left: Sequence[Mapping[str, Any]], right: Sequence[Mapping[str, Any]]
 ) -> int | None:
     """The index of the first event that differs, timings aside."""
+    if left and right and "truncated" in left[-1] and "truncated" in right[-1]:
+        # Timings take room too, so two equal traces can reach the size limit at different events.
+        kept = min(len(left), len(right)) - 1
+        left, right = left[:kept], right[:kept]
     pairs = enumerate(zip_longest(map(_timeless, left), map(_timeless, right)))
     return next((index for index, (a, b) in pairs if a != b), None)
 

@@ -57,11 +57,16 @@ def imported_recordings(runs: Runs, project: str) -> Iterator[Recording]:
         after = some[-1].key
 
 
+def instance_of(recording: Recording, split: Split) -> Instance:
+    trace = base64.b64encode(recording.trace).decode()
+    return Instance(recording.key, recording.task, split, {"trace": trace})
+
+
 def _rounds(recordings: Iterable[Recording], split: Split) -> Iterator[list[Instance]]:
     instances, size, limit = [], 0, FIRST_ROUND
-    for key, task, trace in recordings:
-        instances.append(Instance(key, task, split, {"trace": base64.b64encode(trace).decode()}))
-        size += len(trace)
+    for recording in recordings:
+        instances.append(instance_of(recording, split))
+        size += len(recording.trace)
         if len(instances) >= limit or size >= ROUND_BYTES:
             yield instances
             instances, size, limit = [], 0, ROUND

@@ -17,6 +17,12 @@ def add(tx: sqlite3.Connection, project: str, recordings: Iterable[Recording]) -
     tx.executemany("INSERT OR REPLACE INTO imported_traces VALUES (?, ?, ?, ?)", rows)
 
 
+def get(tx: sqlite3.Connection, project: str, key: str) -> Recording | None:
+    query = "SELECT key, task, trace FROM imported_traces WHERE project = ? AND key = ?"
+    row = tx.execute(query, (project, key)).fetchone()
+    return Recording(*row) if row else None
+
+
 def page(tx: sqlite3.Connection, project: str, after: str, limit: int) -> list[Recording]:
     query = "SELECT key, task, trace FROM imported_traces WHERE project = ? AND key > ?"
     rows = tx.execute(f"{query} ORDER BY key LIMIT ?", (project, after, limit))

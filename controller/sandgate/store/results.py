@@ -83,12 +83,14 @@ def get(
     return [found.get(_digest(instance)) if found else None for instance in instances]
 
 
-def latest(tx: sqlite3.Connection, project: str, version: str, suite: str) -> Scope | None:
-    """Where a version has run under several settings, the one last used."""
+def closest(
+    tx: sqlite3.Connection, project: str, version: str, suite: str, wanted: tuple[str, str, str]
+) -> Scope | None:
+    """Of a version's runs, the one with the `wanted` benchmark, image and policy, or the latest."""
     row = tx.execute(
         "SELECT * FROM runs WHERE project = ? AND version = ? AND suite = ?"
-        " ORDER BY written_at DESC",
-        (project, version, suite),
+        " ORDER BY benchmark = ? DESC, image = ? DESC, policy = ? DESC, written_at DESC",
+        (project, version, suite, *wanted),
     ).fetchone()
     return Scope(*(row[field.name] for field in fields(Scope))) if row else None
 
@@ -134,11 +136,18 @@ def stale_runs(tx: sqlite3.Connection, project: str, before: str) -> list[tuple[
 
 def prune(tx: sqlite3.Connection, run: int) -> int:
     """Drop a run's traces and output. Scores stay, or a resubmission would get a second chance."""
-    return tx.execute(
+    # Train results decide nothing, and are of no use to shadow replay without their traces.
+    train = tx.execute(
+        "DELETE FROM results WHERE split = 'train'"
+        " AND run = (SELECT id FROM runs WHERE id = ? AND suite = 'benchmark')",
+        (run,),
+    ).rowcount
+    others = tx.execute(
         "UPDATE results SET stdout = x'', stderr = x'', trace = x''"
         " WHERE run = ? AND length(stdout) + length(stderr) + length(trace) > 0",
         (run,),
     ).rowcount
+    return train + others
 
 
 def _digest(instance: Instance) -> bytes:

@@ -1,13 +1,13 @@
 """Stored results and traces."""
 
-from typing import Annotated, Any
+import json
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
 from sandgate.views import Request, View
-from sandgate_sandbox.work import Split, Status
+from sandgate_sandbox.work import Result, Split, Status
 
-SUITE = r"^(benchmark|fresh|shadow|imported|regression:.+)$"
 
 
 class InstanceResult(View):
@@ -21,6 +21,13 @@ class InstanceResult(View):
     calls: int
     interventions: int
     latency_p95_ms: float
+
+    @classmethod
+    def of_result(cls, result: Result, task: str, split: Split, **more: Any) -> Self:
+        own = {name: getattr(result, name, None) for name in InstanceResult.model_fields}
+        text = json.dumps(own | {"task": task, "split": split} | more, ensure_ascii=False)
+        # A candidate can send half a surrogate pair, which no response could carry.
+        return cls.model_validate(json.loads(text.encode(errors="replace")))
 
 
 class ResultReceipt(View):
@@ -39,7 +46,7 @@ class ResultReceipt(View):
 
 
 class Trace(InstanceResult):
-    """Text that a candidate wrote has its control and invisible characters spelled out."""
+    """Its text is the candidate's, so show it through `sandgate.text.visible`."""
 
     of: str  # the id of the candidate or version
     suite: str
@@ -63,8 +70,9 @@ class Replay(TracePair):
 
 class TrainScore(View):
     instances: int
-    successes: int
-    results: list[InstanceResult]
+    successes: int = 0
+    results: list[InstanceResult] = Field([])
+    refused: list[str] = Field([])  # why there are no results: the static check or the CPU budget
 
 
 class Imported(View):

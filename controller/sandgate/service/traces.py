@@ -1,0 +1,71 @@
+"""Importing production traces, and pruning stored ones. Each is an admin's act, on the ledger."""
+
+import hashlib
+from datetime import UTC, datetime, timedelta
+
+from sandgate.errors import Conflict
+from sandgate.pipeline import recordings
+from sandgate.project.reading import parse_jsonl
+from sandgate.project.state import apply
+from sandgate.rules import lifecycle
+from sandgate.service import access
+from sandgate.service.context import Context
+from sandgate.store import candidates, imported, ledger, results, versions
+from sandgate.store.database import timestamp
+from sandgate.store.tokens import Identity
+from sandgate.views.evidence import Imported, Pruned
+
+
+class Traces:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def add(
+        self, caller: Identity, name: str, lines: bytes, source: str, *, replace: bool = False
+    ) -> Imported:
+        access.allow(caller, access.ADMINS)
+        project = self._context.project(name)
+        if not project.benchmark.replayable:
+            raise Conflict(f"the benchmark of {project.name} cannot be replayed")
+        found = recordings.parse(parse_jsonl(lines, source), source)
+        with self._context.db.write() as tx:
+            if replace:
+                imported.clear(tx, project.name)
+            imported.add(tx, project.name, found)
+            done = Imported(added=len(found), total=imported.count(tx, project.name))
+            digest = hashlib.sha256(lines).hexdigest()
+            self._record(caller, project.name, "import_traces", digest=digest, **vars(done))
+        return done
+
+    def clear(self, caller: Identity, name: str) -> Pruned:
+        access.allow(caller, access.ADMINS)
+        name = self._context.project(name).name
+        with self._context.db.write() as tx:
+            count = imported.count(tx, name)
+            imported.clear(tx, name)
+            self._record(caller, name, "clear_traces", traces=count)
+        return Pruned(traces=count)
+
+    def prune(self, caller: Identity, name: str, older_than_days: float) -> Pruned:
+        """Versions keep their traces, whether promoted or not, and so do open candidates."""
+        access.allow(caller, access.ADMINS)
+        context, name = self._context, self._context.project(name).name
+        before = timestamp(datetime.now(UTC) - timedelta(days=older_than_days))
+        with context.db.read() as tx:
+            stale = results.stale_runs(tx, name, before)
+            rows = tx.execute("SELECT id FROM versions WHERE project = ?", (name,)).fetchall()
+            kept = {versions.document(tx, name, row["id"])["agent_digest"] for row in rows}
+            for state in lifecycle.OPEN:
+                for record in candidates.where(tx, project=name, state=state):
+                    parent, candidate = context.state(name, record.parent_id), context.candidate(record.id)
+                    kept.add(apply(parent, candidate, context.artifact).digest)
+        count = 0
+        for run in (run for run, version in stale if version not in kept):
+            with context.db.write() as tx:  # a run at a time, so that no approval waits long
+                count += results.prune(tx, run)
+        self._record(caller, name, "prune_traces", traces=count, before=before)
+        return Pruned(traces=count)
+
+    def _record(self, caller: Identity, project: str, event: str, **details: object) -> None:
+        with self._context.db.write() as tx:
+            ledger.append(tx, self._context.signer, event, project, caller.name, details)
