@@ -2,6 +2,7 @@
 
 from sandgate.client.candidates import CandidateCalls
 from sandgate.client.connection import every
+from sandgate.client.evidence import EvidenceCalls
 from sandgate.client.fleet import FleetCalls
 from sandgate.client.projects import ProjectCalls
 
@@ -11,6 +12,7 @@ __all__ = ["Client", "every"]
 class Client(
     ProjectCalls,
     CandidateCalls,
+    EvidenceCalls,
     FleetCalls,
 ):
     """`Client(url=None, token=None)`. Refusals are raised as the classes in `sandgate.errors`."""

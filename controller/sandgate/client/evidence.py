@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sandgate.client.connection import ADMIN, OPERATE, READ, SUBMIT, Connection
-
 from sandgate.errors import Busy
 from sandgate.views import Page
 from sandgate.views.evidence import (
@@ -73,7 +72,9 @@ class EvidenceCalls(Connection):
         deadline = time.monotonic() + timeout
         while True:
             try:
-                return self.call(TrainScore, SUBMIT, "POST", "projects", project, "score", body=body)
+                return self.call(
+                    TrainScore, SUBMIT, "POST", "projects", project, "score", body=body
+                )
             except Busy as busy:  # What has run so far is stored.
                 if time.monotonic() > deadline:
                     raise

@@ -193,7 +193,9 @@ class _Contest:
             found = confirmation.on_fresh_instances(tally, self.limits, tried, attempt)
         report.confirmation = found
         if found.status == "refuted":
-            return entry.reject([f"the gain did not hold (confirmation: {found.detail})"], ["confirmation"])
+            return entry.reject(
+                [f"the gain did not hold (confirmation: {found.detail})"], ["confirmation"]
+            )
         return True
 
     def _hold_out(self, entry: _Entry) -> HeldOut:

@@ -17,7 +17,7 @@ from sandgate.store.database import Database
 from sandgate.store.results import Scope
 from sandgate_sandbox.errors import Cancelled
 from sandgate_sandbox.lanes import Lanes
-from sandgate_sandbox.work import Instance, Judge, Result, Trial
+from sandgate_sandbox.work import Instance, Result, Trial
 
 # Results are written when this many have gathered, or this many bytes, or after this long.
 WRITE_RESULTS, WRITE_BYTES, WRITE_SECONDS = 512, 8 << 20, 1.0
@@ -138,9 +138,8 @@ def plan(project: Project, state: AgentState, image: str, suite: str = "benchmar
     benchmark = benchmark_of(project, suite)
     trial = project.trial(state, benchmark)
     if suite in ("shadow", "imported"):
-        # No model: replay answers the agent's questions from the trace.
-        judge = Judge("replay", safety=trial.judge.safety, trace=trial.judge.trace)
-        trial = replace(trial, judge=judge)
+        # The trace answers for the model. The judge's files stay, so that the containers can too.
+        trial = replace(trial, judge=replace(trial.judge, kind="replay", model=None))
     digests = (benchmark.digest, trial.judge.digest, image, trial.policy.digest)
     return Run(trial, Scope(project.name, state.digest, suite, *digests))
 

@@ -13,10 +13,12 @@ from sandgate.service.candidates import Candidates
 from sandgate.service.context import Context
 from sandgate.service.decisions import Decisions
 from sandgate.service.evaluator import Evaluator
+from sandgate.service.evidence import Evidence
 from sandgate.service.fleet import Workers
 from sandgate.service.projects import Projects
 from sandgate.service.registry import Registry
 from sandgate.service.submissions import Submissions
+from sandgate.service.traces import Traces
 from sandgate.store import database, tokens
 from sandgate.store.tokens import Identity
 from sandgate_sandbox.lanes import Lanes
@@ -50,6 +52,8 @@ class Service:
             self.candidates = Candidates(context)
             self.decisions = Decisions(context)
             self.registry = Registry(context)
+            self.evidence = Evidence(context)
+            self.traces = Traces(context)
             self.workers = Workers(context, fleet)
 
             self._evaluator = Evaluator(context)

@@ -25,7 +25,7 @@ from sandgate.store.tokens import Identity
 from sandgate.views import Page
 from sandgate.views.evidence import InstanceResult, Replay, Trace, TracePair, TrainScore
 from sandgate_sandbox import traces
-from sandgate_sandbox.errors import BadInput, Cancelled, PlatformFault
+from sandgate_sandbox.errors import Cancelled, PlatformFault
 from sandgate_sandbox.work import Instance, Result, Split
 
 # Each run holds one of the API's threads, and approval and rollback must always find a free one.
@@ -104,7 +104,9 @@ class Evidence:
         subject, lanes = self._subject(of), self._context.lanes
         old = self._stored(caller, subject, key, suite)
         if old.result.calls and not old.result.trace:
-            raise Conflict(f"the trace of {key!r} has been pruned, so there is nothing to reproduce")
+            raise Conflict(
+                f"the trace of {key!r} has been pruned, so there is nothing to reproduce"
+            )
         instance = self._instance(caller, subject, old)
         with self._running() as cancel:
             image = lanes.image_id(subject.project.policy, cancel)
@@ -253,7 +255,9 @@ class Evidence:
             with self._context.changes.listen("evidence", cancel.set):
                 yield cancel
         except Cancelled:
-            raise Busy("the run is not finished; ask again, and it goes on", retry_after=1) from None
+            raise Busy(
+                "the run is not finished; ask again, and it goes on", retry_after=1
+            ) from None
         finally:
             timer.cancel()
             self._slots.release()

@@ -57,7 +57,10 @@ class Traces:
             kept = {versions.document(tx, name, row["id"])["agent_digest"] for row in rows}
             for state in lifecycle.OPEN:
                 for record in candidates.where(tx, project=name, state=state):
-                    parent, candidate = context.state(name, record.parent_id), context.candidate(record.id)
+                    parent, candidate = (
+                        context.state(name, record.parent_id),
+                        context.candidate(record.id),
+                    )
                     kept.add(apply(parent, candidate, context.artifact).digest)
         count = 0
         for run in (run for run, version in stale if version not in kept):

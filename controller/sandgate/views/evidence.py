@@ -9,7 +9,6 @@ from sandgate.views import Request, View
 from sandgate_sandbox.work import Result, Split, Status
 
 
-
 class InstanceResult(View):
     key: str
     task: str
