@@ -94,6 +94,8 @@ class Projects:
             **vars(brief),
             digest=project.digest,
             policy=project.settings.policy_name,
+            agent_source=project.settings.agent.source,
+            agent_exclude=project.settings.agent.exclude,
             allowed_kinds=list(evolution.allowed_kinds),
             protected=evolution.protected,
             search={path: (each.low, each.high) for path, each in evolution.search.items()},

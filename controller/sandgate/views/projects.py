@@ -27,6 +27,8 @@ class ProjectSummary(View):
 class ProjectDetail(ProjectSummary):
     digest: str
     policy: str
+    agent_source: str
+    agent_exclude: list[str]
     allowed_kinds: list[str]
     protected: list[str]
     search: dict[str, tuple[float, float]]

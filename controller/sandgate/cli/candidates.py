@@ -1,0 +1,267 @@
+"""`sandgate submit`, `watch`, `list`, `show` and `cancel`."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import sys
+import time
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from sandgate.cli.connection import connected, field, project_name, project_option, short_time
+from sandgate.cli.forms import candidate_options
+from sandgate.cli.terminal import json_option, print_json, say, table
+from sandgate.rules.lifecycle import STATES, State
+from sandgate_sandbox.errors import BadInput
+
+if TYPE_CHECKING:
+    from sandgate.client import Client
+    from sandgate.project.diffs import Diff
+    from sandgate.project.forms import Forms, Parent
+    from sandgate.views.candidates import CandidateSummary, Submitted
+    from sandgate.views.review import Review
+
+# Those that passed give 0. Having no verdict is the platform's fault, and the rest give 1.
+_EXIT_CODES = {"waiting": 0, "promoted": 0, "archived": 0}
+_EXIT_CODES |= {"queued": 3, "evaluating": 3, "set_aside": 3}
+_NEXT = {
+    "waiting": "`sandgate approve {id}` promotes it; `sandgate decline {id}` does not.",
+    "stale": "`sandgate reevaluate {id}` gates it on the active version.",
+    "set_aside": "`sandgate reevaluate {id}` tries it again.",
+}
+
+id_argument = click.argument("candidate_id", metavar="ID")
+reason_option = click.option("--reason", "-m", default="", help="Why; it goes on record.")
+wait_option = click.option("--wait/--no-wait", default=True, help="Wait for the verdict (default).")
+timeout_option = click.option(
+    "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Stop waiting, and exit with 3."
+)
+
+
+@click.command()
+@click.argument("project")
+@candidate_options
+@click.option("--idempotency-key", metavar="KEY", help="A repeat with this key changes nothing.")
+@wait_option
+@timeout_option
+@json_option
+@connected
+def submit(
+    client: Client,
+    project: str,
+    forms: Forms,
+    idempotency_key: str | None,
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+) -> None:
+    """Submit candidates to PROJECT, given by name or folder.
+
+    Exits with 0 if one passed, and 1 if none did.
+    """
+    if os.path.isfile(project) and not forms.sources:
+        raise BadInput(f"name the project first: sandgate submit PROJECT {project}")
+    name = project_name(client, project)
+    candidates, artifacts = forms.read(lambda: _parent(client, name))
+    for data in artifacts.values():
+        client.upload_artifact(data)
+    submitted = client.submit(name, *candidates, idempotency_key=idempotency_key)
+    follow(client, submitted, wait, timeout, as_json)
+
+
+@click.command()
+@id_argument
+@timeout_option
+@json_option
+@connected
+def watch(client: Client, candidate_id: str, timeout: float | None, as_json: bool) -> None:
+    """Wait for a candidate's verdict. Exits with 0 if it passed, and 1 if not."""
+    _conclude(client, _await(client, [client.status(candidate_id)], timeout), as_json)
+
+
+@click.command("list")
+@click.argument("name", metavar="[PROJECT]", required=False)
+@project_option
+@click.option("--state", type=click.Choice(STATES), help="Only those in this state.")
+@click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
+@json_option
+@connected
+def list_(
+    client: Client,
+    name: str | None,
+    project: str | None,
+    state: State | None,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """List candidates, newest first."""
+    from sandgate.client import every
+
+    project = project_name(client, name or project) if name or project else None
+    pages = every(client.candidates, project, state, limit=min(limit + 1, 1000))
+    found = list(itertools.islice(pages, limit + 1))
+    if as_json:
+        print_json([each.model_dump(mode="json") for each in found[:limit]])
+    elif found:
+        _table(found[:limit])
+    else:
+        say("No such candidate." if state else "No candidate yet; `sandgate submit` sends one.")
+    if found[limit:]:
+        say("There are more; raise --limit to see them.", err=True)
+
+
+@click.command()
+@id_argument
+@json_option
+@connected
+def show(client: Client, candidate_id: str, as_json: bool) -> None:
+    """Show a candidate's change, its evidence, and why it needs a person."""
+    review = client.review(candidate_id)
+    if as_json:
+        print_json(review.model_dump(mode="json"))
+    else:
+        _show(review)
+
+
+@click.command()
+@id_argument
+@reason_option
+@json_option
+@connected
+def cancel(client: Client, candidate_id: str, reason: str, as_json: bool) -> None:
+    """Withdraw a candidate, and stop its evaluation."""
+    done = client.cancel(candidate_id, reason)
+    if as_json:
+        print_json(done.model_dump(mode="json"))
+    else:
+        say(f"Cancelled {done.id}.")
+
+
+def follow(
+    client: Client, submitted: Submitted, wait: bool, timeout: float | None, as_json: bool
+) -> NoReturn:
+    """Report on what was just submitted, and exit."""
+    for each in submitted.candidates:
+        known = each.id in submitted.repeated
+        say(f"{each.id}: {'submitted before, and stands' if known else 'submitted'}", err=True)
+    if wait:
+        _conclude(client, _await(client, submitted.candidates, timeout), as_json)
+    if as_json:
+        print_json(_document(submitted.candidates[0], submitted.candidates))
+    else:
+        _table(submitted.candidates)
+    sys.exit(min(0 if each.in_progress else _code(each) for each in submitted.candidates))
+
+
+def _code(brief: CandidateSummary) -> int:
+    return _EXIT_CODES.get(brief.state, 1)
+
+
+def _await(
+    client: Client, candidates: list[CandidateSummary], timeout: float | None
+) -> list[CandidateSummary]:
+    def progress(brief: CandidateSummary) -> None:
+        say(f"{brief.id}: {(brief.stage or brief.state).replace('_', ' ')}", err=True, dim=True)
+
+    if any(each.in_progress for each in candidates):
+        for problem in client.health().problems:
+            say(f"Waiting, since {problem}; `sandgate doctor` says more.", err=True, fg="yellow")
+    started = time.monotonic()
+    return [
+        client.wait(each.id, timeout and max(started + timeout - time.monotonic(), 0), progress)
+        for each in candidates
+    ]
+
+
+def _conclude(client: Client, done: list[CandidateSummary], as_json: bool) -> NoReturn:
+    # One that passed, else one that still may, else the first.
+    best = min(done, key=lambda c: (_code(c) == 1, _code(c), c.state == "archived"))
+    review = client.review(best.id)
+    if as_json:
+        print_json(_document(review, done))
+    else:
+        if len(done) > 1:
+            _table(done)
+            say()
+        _show(review, change=False)
+    sys.exit(_code(best))
+
+
+def _document(best: CandidateSummary, together: list[CandidateSummary]) -> dict[str, Any]:
+    return best.model_dump(mode="json") | {
+        "candidates": [each.model_dump(mode="json") for each in together]
+    }
+
+
+def _parent(client: Client, name: str) -> Parent:
+    from sandgate.project.forms import Parent
+    from sandgate.project.state import AgentState
+    from sandgate_sandbox.work import Bundle
+
+    version, project = client.active(name, contents=True).version, client.project(name)
+    state = AgentState(version.config, Bundle(version.contents or {}))
+    return Parent(state, version.id, project.agent_source, project.agent_exclude)
+
+
+def _table(found: list[CandidateSummary]) -> None:
+    rows = [
+        (c.id, short_time(c.created_at), c.project, c.state, _cut(c.headline or c.kind, 30))
+        for c in found
+    ]
+    verdicts = [_cut(c.summary or c.stage or "", 70) for c in found]
+    header = ("ID", "SUBMITTED", "PROJECT", "STATE", "CHANGE", "VERDICT")
+    table(header, [(*row, verdict) for row, verdict in zip(rows, verdicts, strict=True)])
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def _show(review: Review, change: bool = True) -> None:
+    from sandgate.cli.review import show_report
+
+    decided = f" by {review.decided_by}" if review.decided_by else ""
+    say(f"{review.id} of {review.project}: {review.state.replace('_', ' ')}{decided}", bold=True)
+    field("Because", review.note)
+    if change:
+        field("Kind", review.kind)
+        field("From", f"{review.generator}, submitted by {review.submitter}")
+        field("Submitted", short_time(review.created_at))
+        field("Parent", review.parent_id)
+        field("Repeats", review.origin_id)
+        field("Digest", review.digest)
+        field("Rationale", review.candidate.rationale.strip())
+        field("Hypothesis", review.candidate.hypothesis.strip())
+        field("Confidence", review.candidate.confidence)
+        say()
+        say("Change", bold=True, underline=True)
+        if review.diff:
+            _show_diff(review.diff)
+        else:
+            field("Patch", json.dumps(review.candidate.patch, ensure_ascii=False))
+            field("Files", ", ".join(review.candidate.files))
+    if review.report:
+        say()
+        show_report(review.report)
+    if review.state == "waiting" and review.escalations:
+        say()
+        say("It needs a person, because", bold=True, underline=True)
+        for reason in review.escalations:
+            say(f"- {reason}")
+    if review.state in _NEXT:
+        say(f"\n{_NEXT[review.state].format(id=review.id[:8])}")
+
+
+def _show_diff(diff: Diff) -> None:
+    for change in diff.config:
+        for sign, value, colour in (("-", change.before, "red"), ("+", change.after, "green")):
+            if value is not None:
+                line = f"{sign}{change.path} = {json.dumps(value, ensure_ascii=False)}"
+                say(line.replace("\n", "<U+000A>"), fg=colour)
+    for file in diff.files:
+        say(f"{file.path} ({file.status})", bold=True)
+        for line in file.diff.removesuffix("\n").split("\n"):
+            say(line, fg={"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))

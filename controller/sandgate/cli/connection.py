@@ -1,0 +1,66 @@
+"""What the commands that talk to a controller share."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sandgate.cli.terminal import say
+from sandgate_sandbox.errors import BadInput
+
+if TYPE_CHECKING:
+    from sandgate.client import Client
+
+project_argument = click.argument("project", required=False)
+project_option = click.option("--project", "-p", help="Only this project's.")
+
+
+def connected(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command a `Client` as its first argument. Put it last among the decorators."""
+
+    @functools.wraps(command)
+    def with_client(*args: Any, **options: Any) -> None:
+        from sandgate.client import Client
+
+        with Client() as client:
+            try:
+                command(client, *args, **options)
+            except KeyboardInterrupt:  # click would exit with 1, which means a rejection
+                say("\nInterrupted. What the controller has accepted goes on.", err=True)
+                sys.exit(130)
+
+    return with_client
+
+
+def project_name(client: Client, given: str | None) -> str:
+    """A project by its name or folder; if none is given, the present folder's or the only one."""
+    folder = Path(given or ".")
+    if os.path.isfile(folder / "sandgate.toml"):
+        from sandgate.project.definition import read_settings
+
+        named = given and any(project.name == given for project in client.projects())
+        return given if given and named else read_settings(folder).name
+    if given:
+        return given
+    names = [project.name for project in client.projects()]
+    if not names:
+        raise BadInput("there is no project yet; add one with `sandgate project add FOLDER`")
+    if len(names) > 1:
+        raise BadInput(f"name the project: {', '.join(names)}")
+    return names[0]
+
+
+def short_time(timestamp: str) -> str:
+    return f"{timestamp[:19]}Z"
+
+
+def field(name: str, value: object) -> None:
+    """One labelled line. Further lines of the value are marked, so none can pass for a label."""
+    for number, line in enumerate(str(value).split("\n") if value not in (None, "") else ()):
+        say(f"{'':>13}| {line}" if number else f"{name:<13}{line}")

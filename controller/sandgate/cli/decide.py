@@ -1,0 +1,83 @@
+"""`sandgate approve`, `decline`, `reevaluate` and `rollback`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from sandgate.cli.candidates import follow, id_argument, reason_option, timeout_option, wait_option
+from sandgate.cli.connection import connected, project_argument, project_name
+from sandgate.cli.terminal import json_option, print_json, say
+
+if TYPE_CHECKING:
+    from sandgate.client import Client
+
+
+@click.command()
+@id_argument
+@click.option("--digest", help="The digest that you reviewed; any other is refused.")
+@reason_option
+@json_option
+@connected
+def approve(
+    client: Client, candidate_id: str, digest: str | None, reason: str, as_json: bool
+) -> None:
+    """Promote a waiting candidate. Read `sandgate show ID` first."""
+    # A candidate never changes, so its id pins its digest too.
+    brief = client.status(candidate_id)
+    done = client.approve(brief.id, brief.digest if digest is None else digest, reason)
+    if as_json:
+        print_json(done.model_dump(mode="json"))
+    else:
+        say(f"Promoted {done.id}. It is now the active version of {done.project}.")
+
+
+@click.command()
+@id_argument
+@reason_option
+@json_option
+@connected
+def decline(client: Client, candidate_id: str, reason: str, as_json: bool) -> None:
+    """Turn down a waiting candidate. Generators do not see the reason."""
+    done = client.decline(candidate_id, reason)
+    if as_json:
+        print_json(done.model_dump(mode="json"))
+    else:
+        say(f"Declined {done.id}.")
+
+
+@click.command()
+@id_argument
+@wait_option
+@timeout_option
+@json_option
+@connected
+def reevaluate(
+    client: Client, candidate_id: str, wait: bool, timeout: float | None, as_json: bool
+) -> None:
+    """Gate a candidate's change on the active version, or retry one that was set aside."""
+    follow(client, client.reevaluate(candidate_id), wait, timeout, as_json)
+
+
+@click.command()
+@project_argument
+@click.option("--reason", "-m", required=True, help="Why; it goes into the ledger.")
+@click.option("--to", metavar="ID", help="An ancestor.  [default: the active version's parent]")
+@click.option("--from", "expected", metavar="ID", help="Refuse unless this version is active.")
+@json_option
+@connected
+def rollback(
+    client: Client,
+    project: str | None,
+    reason: str,
+    to: str | None,
+    expected: str | None,
+    as_json: bool,
+) -> None:
+    """Make an earlier version active, at once. It needs no worker and no Redis."""
+    done = client.rollback(project_name(client, project), reason, to, expected)
+    if as_json:
+        print_json(done.model_dump(mode="json"))
+    else:
+        say(f"Rolled {done.project} back from {done.previous_id} to {done.version_id}.")

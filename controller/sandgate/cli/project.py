@@ -1,0 +1,98 @@
+"""`sandgate project`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from sandgate.cli.connection import connected, field, project_argument, project_name, short_time
+from sandgate.cli.terminal import json_option, print_json, say, table
+
+if TYPE_CHECKING:
+    from sandgate.client import Client
+    from sandgate.views.projects import ProjectDetail
+
+folder_argument = click.argument("folder", type=click.Path(path_type=Path), default=".")
+
+
+@click.group()
+def project() -> None:
+    """Add, update, list and show projects."""
+
+
+@project.command()
+@folder_argument
+@json_option
+@connected
+def add(client: Client, folder: Path, as_json: bool) -> None:
+    """Add the project in FOLDER. Its agent becomes the active version."""
+    detail = client.add_project(folder)
+    _report(detail, as_json)
+    if not as_json:
+        say(f"Next: sandgate submit {detail.name} CANDIDATE.json")
+
+
+@project.command()
+@folder_argument
+@click.option("--replace-agent", is_flag=True, help="Make the folder's agent active, ungated.")
+@json_option
+@connected
+def update(client: Client, folder: Path, replace_agent: bool, as_json: bool) -> None:
+    """Take new settings and benchmarks from FOLDER. Open candidates go stale."""
+    _report(client.update_project(folder, replace_agent=replace_agent), as_json)
+
+
+@project.command("list")
+@json_option
+@connected
+def list_(client: Client, as_json: bool) -> None:
+    """List the projects."""
+    found = client.projects()
+    if as_json:
+        print_json([each.model_dump(mode="json") for each in found])
+    elif found:
+        rows = [(p.name, p.revision, p.active_id, p.queued, p.waiting, p.set_aside) for p in found]
+        table(("NAME", "REVISION", "ACTIVE", "QUEUED", "WAITING", "SET ASIDE"), rows)
+    else:
+        say("No project yet. Add one with `sandgate project add FOLDER`.")
+
+
+@project.command()
+@project_argument
+@json_option
+@connected
+def show(client: Client, project: str | None, as_json: bool) -> None:
+    """Show a project, and the lineage of its active version."""
+    detail = client.project(project_name(client, project))
+    lineage = client.lineage(detail.name)
+    if as_json:
+        print_json(detail.model_dump(mode="json") | {"lineage": lineage.model_dump(mode="json")})
+        return
+    _report(detail, as_json)
+    field("Policy", detail.policy)
+    field("Instances", ", ".join(f"{n} {split}" for split, n in (detail.instances or {}).items()))
+    field("Kinds", ", ".join(detail.allowed_kinds))
+    field("Candidates", f"{detail.queued} queued, {detail.waiting} waiting for a person")
+    field("Patch", json.dumps(lineage.effective_patch, ensure_ascii=False))
+    say()
+    rows = [
+        (v.id, short_time(v.created_at), v.kind, _share(v.success), v.headline[:60])
+        for v in lineage.versions
+    ]
+    table(("VERSION", "REGISTERED", "KIND", "SUCCESS", "RATIONALE"), rows)
+
+
+def _share(success: float | None) -> str:
+    return "-" if success is None else f"{success:.1%}"
+
+
+def _report(detail: ProjectDetail, as_json: bool) -> None:
+    for warning in detail.warnings:
+        say(f"Warning: {warning}", err=True, fg="yellow")
+    if as_json:
+        print_json(detail.model_dump(mode="json"))
+    else:
+        say(f"{detail.name} is at revision {detail.revision}; {detail.active_id} is active.")

@@ -1,0 +1,77 @@
+"""`sandgate active` and `sandgate ledger`."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sandgate.cli.connection import connected, field, project_argument, project_name, short_time
+from sandgate.cli.terminal import json_option, print_json, say, table
+from sandgate_sandbox.errors import BadInput
+
+if TYPE_CHECKING:
+    from sandgate.client import Client
+
+
+@click.command()
+@project_argument
+@click.option("--at", metavar="TIME", help="Such as 2027-01-31T14:00; UTC unless it names a zone.")
+@json_option
+@connected
+def active(client: Client, project: str | None, at: str | None, as_json: bool) -> None:
+    """Show the active version and its run manifest, now or at a given time."""
+    try:
+        moment = None if at is None else datetime.fromisoformat(at)
+    except ValueError:
+        raise BadInput(f"--at: {at!r} is not a time such as 2027-01-31T14:00") from None
+    found = client.active(project_name(client, project), moment)
+    if as_json:
+        print_json(found.model_dump(mode="json"))
+        return
+    version, manifest = found.version, found.manifest
+    say(f"{version.id} {'was' if at else 'is'} the active version of {version.project}", bold=True)
+    field("Since", f"{short_time(manifest.activated_at)}, by {manifest.activated_by}")
+    field("Rationale", version.rationale.strip())
+    field("Agent digest", manifest.agent_digest)
+    field("Lineage", " > ".join(each[:8] for each in manifest.lineage))
+    field("Patch", json.dumps(manifest.effective_patch, ensure_ascii=False))
+    more = f" and {len(version.files) - 20} more" if len(version.files) > 20 else ""
+    field("Files", ", ".join(list(version.files)[:20]) + more)
+
+
+@click.command()
+@project_argument
+@click.option("--event", help="Such as register, promote, reject or rollback.")
+@click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
+@json_option
+@connected
+def ledger(
+    client: Client, project: str | None, event: str | None, limit: int, as_json: bool
+) -> None:
+    """List ledger entries, newest first. `sandgate verify` checks them."""
+    from sandgate.client import every
+
+    name = client.project(project_name(client, project)).name if project else None
+    pages = every(client.ledger, name, event, limit=min(limit, 1000))
+    entries = list(itertools.islice(pages, limit))
+    if as_json:
+        print_json([entry.model_dump(mode="json") for entry in entries])
+    elif entries:
+        rows = [
+            (e.seq, short_time(e.time), e.event, e.project or "-", e.actor, _gist(e.details))
+            for e in entries
+        ]
+        table(("SEQ", "TIME", "EVENT", "PROJECT", "BY", "WHAT"), rows)
+    else:
+        say("No such entry.")
+
+
+def _gist(details: dict[str, Any]) -> str:
+    subject = details.get("version_id") or details.get("candidate_id")
+    if subject is None:
+        return ", ".join(f"{key} {str(value)[:24]}" for key, value in details.items())[:80]
+    return f"{subject} {details.get('reason') or '; '.join(details.get('reasons', ()))}"[:80]
