@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from sandgate.client import Client as Client
     from sandgate.project.candidate import Candidate as Candidate
     from sandgate.rules.scope import check_protected_scope as check_protected_scope
+    from sandgate.sandbox import CallFailed as CallFailed
+    from sandgate.sandbox import Sandbox as Sandbox
     from sandgate_sandbox.errors import BadInput as BadInput
     from sandgate_sandbox.errors import PlatformFault as PlatformFault
     from sandgate_sandbox.errors import SandgateError as SandgateError
@@ -14,9 +16,11 @@ if TYPE_CHECKING:
 # Name -> its module, imported at first use so that a command loads only what it needs.
 _EXPORTS = {
     "BadInput": "sandgate_sandbox.errors",
+    "CallFailed": "sandgate.sandbox",
     "Candidate": "sandgate.project.candidate",
     "Client": "sandgate.client",
     "PlatformFault": "sandgate_sandbox.errors",
+    "Sandbox": "sandgate.sandbox",
     "SandgateError": "sandgate_sandbox.errors",
     "check_protected_scope": "sandgate.rules.scope",
 }

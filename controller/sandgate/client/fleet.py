@@ -1,7 +1,12 @@
 """Health, the fleet, and single scripts."""
 
+from typing import TYPE_CHECKING
+
 from sandgate.client.connection import REVIEW, SUBMIT, Connection
-from sandgate.views.fleet import FleetStatus, Health, ScriptResult
+from sandgate.views.fleet import FleetStatus, Health
+
+if TYPE_CHECKING:
+    from sandgate_sandbox.scripts import ScriptResult
 
 
 class FleetCalls(Connection):
@@ -14,6 +19,8 @@ class FleetCalls(Connection):
     def fleet(self) -> FleetStatus:
         return self.call(FleetStatus, REVIEW, "GET", "fleet")
 
-    def run(self, source: str, stdin: str = "") -> ScriptResult:
+    def run(self, source: str, stdin: str = "") -> "ScriptResult":
+        from sandgate_sandbox.scripts import ScriptResult
+
         body = {"source": source, "stdin": stdin}
         return self.call(ScriptResult, SUBMIT, "POST", "runs", body=body)

@@ -18,10 +18,10 @@ from sandgate.pipeline.report import Report, Stage
 from sandgate.rules.lifecycle import IN_PROGRESS
 from sandgate.service import moves, verdicts
 from sandgate.service.context import Context
-from sandgate.service.fleet import script_trial
 from sandgate.store import candidates, projects
 from sandgate.store.candidates import Record
 from sandgate_sandbox.errors import BadInput, Cancelled, PlatformFault
+from sandgate_sandbox.scripts import run_script
 
 # A submission is set aside after this many faults in a row, each with a healthy platform around it.
 MAX_STRIKES = 3
@@ -198,11 +198,12 @@ class _Job(threading.Thread):
         """Raises, or waits, while the platform cannot run this project's work."""
         context = self._context
         project = context.project(record.project, record.revision)
-        trial, instances = script_trial(project.policy, "pass")
         if project.settings.model:  # Only the project's own agent reaches its model server.
             trial = project.trial(context.state(record.project, record.parent_id))
-            instances = list(project.benchmark.every[:1])
-        list(context.lanes.run(trial, instances, group=record.project, cancel=self._interrupt))
+            first = project.benchmark.every[:1]
+            list(context.lanes.run(trial, first, record.project, self._interrupt))
+        else:
+            run_script(context.lanes, project.policy, "pass", "", record.project, self._interrupt)
 
     def _set_aside(self, cause: str) -> None:
         log.error("submission %d is set aside: %s", self._submission, cause)

@@ -9,10 +9,10 @@ from sandgate.service.context import Context
 from sandgate.service.projects import Projects
 from sandgate.store import choices, projects
 from sandgate.store.tokens import Identity
-from sandgate.views.fleet import FleetStatus, Health, Script, ScriptResult, Worker
+from sandgate.views.fleet import FleetStatus, Health, Script, Worker
 from sandgate_sandbox.errors import Cancelled, PlatformFault
-from sandgate_sandbox.policy import Policy, load_policy
-from sandgate_sandbox.work import Agent, Instance, Judge, Trial, digest_of
+from sandgate_sandbox.policy import load_policy
+from sandgate_sandbox.scripts import ScriptResult, run_script
 
 if TYPE_CHECKING:  # A service on local lanes never loads Redis's client.
     from sandgate_sandbox.queue.fleet import Fleet
@@ -20,13 +20,6 @@ if TYPE_CHECKING:  # A service on local lanes never loads Redis's client.
 
 MAX_SCRIPTS = 16  # each holds one of the API's threads, and decisions must still find one
 SCRIPT_WAIT_SECONDS = 60.0
-
-
-def script_trial(policy: Policy, source: str, stdin: str = "") -> tuple[Trial, list[Instance]]:
-    # Agents with equal digests share a container, and two different scripts must not.
-    agent = Agent(config={"script": digest_of(source)})
-    instance = Instance("script", data={"source": source, "stdin": stdin})
-    return Trial(policy, Judge("script"), agent), [instance]
 
 
 class Workers:
@@ -74,7 +67,6 @@ class Workers:
         access.allow(caller, access.SUBMITTERS)
         if problems := self.health().problems:
             raise PlatformFault(f"the script did not run: {'; '.join(problems)}")
-        trial, instances = script_trial(self._policy, script.source, script.stdin)
         if not self._scripts.acquire(blocking=False):
             raise Busy(f"{MAX_SCRIPTS} scripts are running already", retry_after=1)
         give_up = threading.Event()
@@ -83,17 +75,15 @@ class Workers:
         timer.daemon = True
         try:
             timer.start()
-            [result] = self._context.lanes.run(trial, instances, group=" scripts", cancel=give_up)
+            lanes = self._context.lanes
+            return run_script(
+                lanes, self._policy, script.source, script.stdin, "(scripts)", give_up
+            )
         except Cancelled:
             raise PlatformFault(f"no worker ran the script within {patience:g} s") from None
         finally:
             timer.cancel()
             self._scripts.release()
-        fields = {name: getattr(result, name) for name in ScriptResult.model_fields}
-        for name in ("stdout", "stderr"):
-            fields[name] = fields[name].decode(errors="backslashreplace")
-        fields["detail"] = result.detail.encode(errors="backslashreplace").decode()
-        return ScriptResult(**fields)
 
     def _record_deferral(self, advert: "Advert") -> None:
         with self._context.db.write() as tx:

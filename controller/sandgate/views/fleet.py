@@ -38,17 +38,3 @@ class Health(View):
 class Script(Request):
     source: Annotated[str, Field(max_length=MAX_SCRIPT)]
     stdin: Annotated[str, Field(max_length=16 * MAX_SCRIPT)] = ""
-
-
-class ScriptResult(View):
-    status: str
-    exit_code: int | None
-    detail: str
-    stdout: str  # bytes that are not UTF-8 are written as escapes
-    stderr: str
-    cpu_seconds: float
-    wall_seconds: float
-    peak_memory_bytes: int
-    image: str
-    runtime: str
-    worker: str
