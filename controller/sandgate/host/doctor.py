@@ -139,5 +139,5 @@ def _stack(settings: Settings) -> Finding:
     if status == 200:
         return Finding("stack", "ok", f"ready, with {body['workers']} worker(s)")
     if status:
-        return Finding("stack", "fault", f"the controller is not ready: {body}", fix)
+        return Finding("stack", "fault", "; ".join(body.get("problems", [])) or "not ready", fix)
     return Finding("stack", "note", "not running", "run `sandgate up`, if you need the server")

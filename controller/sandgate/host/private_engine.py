@@ -60,6 +60,8 @@ def stop_unless_used() -> bool:
     """Stop the engine if it is running with no container and no connected client."""
     if not daemon().process() or os.environ.get("DOCKER_HOST", url()) not in ("", url()):
         return False
+    if not os.access(folder() / "docker.sock", os.W_OK):  # another user's
+        return False
     # Stopped workers' containers and connections take a moment to go.
     if not processes.wait_for(lambda: not _in_use(), 2):
         return False

@@ -17,7 +17,11 @@ from sandgate.home import address_file, redis_socket
 from sandgate.host import processes, system
 from sandgate.host.processes import Daemon
 from sandgate.settings import Settings, private_redis_url
+from sandgate_sandbox import engine
+from sandgate_sandbox.container import sweep
 from sandgate_sandbox.errors import BadInput, PlatformFault
+from sandgate_sandbox.queue.channel import connect
+from sandgate_sandbox.queue.fleet import Fleet
 
 START_SECONDS = 120
 DRAIN_SECONDS = 20
@@ -28,7 +32,7 @@ SANDGATE = [sys.executable, "-P", "-m", "sandgate"]
 @dataclass(frozen=True)
 class Running:
     address: str
-    workers: int
+    workers: int  # on this host
     started: list[str]
 
 
@@ -71,16 +75,30 @@ def up(settings: Settings, workers: int) -> Running:
                 started.append(worker)
                 worker.start([*SANDGATE, "worker"], environment)
 
+        if not processes.wait_until(lambda: health(home)[0], [controller, *pool], START_SECONDS):
+            raise controller.fault("does not answer")
+        if pool:  # with none here, workers will join from elsewhere
+            _wait_for_workers(settings, controller, pool)
+        address = address_file(home).read_text().strip()
+        here = sum(1 for worker in recorded(home, "worker-*") if worker.process())
+        return Running(address, here, [one.name for one in started])
+
+
+def _wait_for_workers(settings: Settings, controller: Daemon, pool: list[Daemon]) -> None:
+    with Fleet(settings.redis_url) as fleet:
+
+        def absent() -> list[Daemon]:
+            # By name, which ends with the pid: a count would include killed and remote workers.
+            names = {advert.name for advert in fleet.workers() if advert.policies}
+            pids = [(worker, process.pid) for worker in pool if (process := worker.process())]
+            return [worker for worker, pid in pids if f"{socket.gethostname()}-{pid}" not in names]
+
         def ready() -> bool:
-            # With no worker here, an answer is enough: workers will join from elsewhere.
-            status, body = health(home)
-            return bool(status) if not workers else status == 200 and body["workers"] >= workers
+            status, body = (0, {}) if absent() else health(settings.home)
+            return status == 200 and body["workers"] >= len(pool)
 
         if not processes.wait_until(ready, [controller, *pool], START_SECONDS):
-            status, body = health(home)
-            raise (pool[0] if status else controller).fault(f"is not ready ({body or 'no answer'})")
-        address = address_file(home).read_text().strip()
-        return Running(address, health(home)[1].get("workers", 0), [one.name for one in started])
+            raise [*absent(), controller][0].fault("is not ready")
 
 
 def down(home: Path) -> list[str]:
@@ -98,6 +116,8 @@ def down(home: Path) -> list[str]:
             with suppress(OSError):
                 redis_socket(home).unlink(missing_ok=True)
                 redis_socket(home).parent.rmdir()
+    with suppress(PlatformFault), engine.connect() as api:
+        sweep(api)  # what killed workers left
     return stopped
 
 
@@ -114,9 +134,9 @@ def health(home: Path) -> tuple[int, dict[str, Any]]:
 def redis_problem(url: str) -> str | None:
     """Why Redis does not answer, without the URL, which may hold a password."""
     try:
-        with redis.Redis.from_url(url, socket_connect_timeout=5) as client:
+        with connect(url) as client:
             client.ping()
-    except (redis.RedisError, ValueError, TypeError) as error:
+    except (redis.RedisError, BadInput) as error:
         return str(error)
     return None
 
