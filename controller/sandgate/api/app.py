@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from sandgate.api import candidates, evidence, fleet, projects
+from sandgate.api import backlog, candidates, evidence, fleet, projects
 from sandgate.errors import ON_THE_WIRE, Busy
 from sandgate.project.reading import MAX_PROBLEMS, _explained
 from sandgate.service import Service
@@ -19,6 +19,7 @@ from sandgate_sandbox.errors import SandgateError
 ROUTERS = [
     projects.router,
     candidates.router,
+    backlog.router,
     evidence.router,
     fleet.router,
     fleet.health,

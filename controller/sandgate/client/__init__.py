@@ -1,5 +1,6 @@
 """A typed client for all that the API does. It imports none of the server."""
 
+from sandgate.client.backlog import BacklogCalls
 from sandgate.client.candidates import CandidateCalls
 from sandgate.client.connection import every
 from sandgate.client.evidence import EvidenceCalls
@@ -12,6 +13,7 @@ __all__ = ["Client", "every"]
 class Client(
     ProjectCalls,
     CandidateCalls,
+    BacklogCalls,
     EvidenceCalls,
     FleetCalls,
 ):

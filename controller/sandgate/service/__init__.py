@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from sandgate.errors import Unauthenticated
+from sandgate.service.backlog import Backlog
 from sandgate.service.candidates import Candidates
 from sandgate.service.context import Context
 from sandgate.service.decisions import Decisions
@@ -52,6 +53,7 @@ class Service:
             self.candidates = Candidates(context)
             self.decisions = Decisions(context)
             self.registry = Registry(context)
+            self.backlog = Backlog(context)
             self.evidence = Evidence(context)
             self.traces = Traces(context)
             self.workers = Workers(context, fleet)

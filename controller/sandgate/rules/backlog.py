@@ -1,0 +1,69 @@
+"""The states of a backlog item, and which item is taken next. No I/O.
+
+PENDING -> IN_PROGRESS -> PENDING_APPROVAL -> COMPLETED_SUCCESS is the usual path.
+
+1. No work starts on a critical item until a person has approved the work.
+2. An item that has a change follows that change's candidate, whoever decides on it and where.
+3. A final state stays final.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal, Protocol, TypeVar
+
+from sandgate.errors import Conflict
+from sandgate.rules.lifecycle import State
+
+Status = Literal[
+    "PENDING",
+    "PENDING_APPROVAL",  # of the work, or of the change that the work made
+    "IN_PROGRESS",
+    "COMPLETED_SUCCESS",
+    "FAILED",  # no change passed
+    "FAILED_TIMEOUT",
+    "rejected_manual",
+]
+WHOLE_AGENT = "agent"
+FAILURES: tuple[Status, ...] = ("FAILED", "FAILED_TIMEOUT")
+
+_MOVES: dict[Status, set[Status]] = {
+    "PENDING": {"PENDING_APPROVAL", "IN_PROGRESS", "rejected_manual"},
+    "IN_PROGRESS": {"PENDING", "PENDING_APPROVAL", "COMPLETED_SUCCESS", *FAILURES},
+    "PENDING_APPROVAL": {"PENDING", "COMPLETED_SUCCESS", "rejected_manual"},
+}
+OPEN = tuple(_MOVES)
+
+# 2. A stale change was never refused, so its item is worked on again.
+FOLLOWS: dict[State, Status] = {
+    "waiting": "PENDING_APPROVAL",
+    "promoted": "COMPLETED_SUCCESS",
+    "declined": "rejected_manual",
+    "cancelled": "rejected_manual",
+    "stale": "PENDING",
+}
+
+
+class Pending(Protocol):
+    @property
+    def seq(self) -> int: ...
+    @property
+    def priority(self) -> int: ...
+    @property
+    def component(self) -> str: ...
+
+
+Item = TypeVar("Item", bound=Pending)
+
+
+def check_move(item_id: str, status: Status, target: Status) -> None:
+    if target not in _MOVES.get(status, ()):
+        raise Conflict(f"{item_id} is {status}, so it cannot become {target}")
+
+
+def in_order(
+    items: Iterable[Item], failed_at: Mapping[str, float], cooldown: float, now: float
+) -> list[tuple[Item, float]]:
+    """Highest priority first, then oldest, each with the seconds left of its component's rest."""
+    return [
+        (item, max(failed_at.get(item.component, float("-inf")) + cooldown - now, 0))
+        for item in sorted(items, key=lambda item: (-item.priority, item.seq))
+    ]

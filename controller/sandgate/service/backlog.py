@@ -1,0 +1,234 @@
+"""The backlog: suggestions come in, and people approve the work and then its change."""
+
+import sqlite3
+from collections.abc import Sequence
+from typing import Any
+
+from sandgate.errors import Busy, Conflict, Forbidden
+from sandgate.project.candidate import Candidate
+from sandgate.project.definition import Project
+from sandgate.project.reading import near_miss
+from sandgate.project.state import AgentState, module_of
+from sandgate.rules.approval import critical_hits
+from sandgate.rules.backlog import FOLLOWS, WHOLE_AGENT, Status, check_move
+from sandgate.rules.patches import leaves, value_at
+from sandgate.rules.scope import ALWAYS_PROTECTED, check_protected_scope
+from sandgate.service import access
+from sandgate.service.candidates import Candidates
+from sandgate.service.context import Context
+from sandgate.service.decisions import Decisions
+from sandgate.store import backlog, candidates, choices, outbox, projects
+from sandgate.store.backlog import Item
+from sandgate.store.candidates import Record
+from sandgate.store.database import now
+from sandgate.store.tokens import Identity
+from sandgate.views import Page, page_of
+from sandgate.views.backlog import ApprovalDetails, BacklogItem, Suggestion
+from sandgate_sandbox.errors import BadInput
+
+SOURCE = "sandgate.backlog"
+MAX_OPEN_ITEMS = 1000
+_VERDICTS = ("approve", "reject")
+
+
+class Backlog:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        context.candidate_hooks.append(_on_candidate)
+
+    def add(
+        self, caller: Identity, project: str, new: Suggestion, bucket: str | None = None
+    ) -> BacklogItem:
+        access.allow(caller, access.SUBMITTERS)
+        context = self._context
+        definition = context.project(project)
+        with context.db.write() as tx:
+            head = projects.get(tx, project)
+            if len(backlog.open_items(tx, head.name)) >= MAX_OPEN_ITEMS:
+                raise Busy(f"{head.name} has {MAX_OPEN_ITEMS:,} open items, which is the limit", 60)
+            active = context.state(head.name, head.active_id)
+            item = Item(
+                **vars(new),
+                project=head.name,
+                component=_component(definition, active, new.target_component_path),
+                source=caller.name,
+                bucket=bucket,
+                created_at=now(),
+                updated_at=now(),
+            )
+            return self._view(caller, backlog.add(tx, item))
+
+    def page(
+        self,
+        caller: Identity,
+        *,
+        project: str | None = None,
+        status: Status | None = None,
+        cursor: int | None = None,
+        limit: int = 50,
+    ) -> Page[BacklogItem]:
+        with self._context.db.read() as tx:
+            name = None if project is None else projects.get(tx, project).name
+            found = backlog.where(tx, project=name, status=status, before=cursor, limit=limit + 1)
+        return page_of([self._view(caller, item) for item in found], limit, lambda each: each.seq)
+
+    def get(self, caller: Identity, item_id: str) -> BacklogItem:
+        with self._context.db.read() as tx:
+            item = backlog.get(tx, item_id)
+        return self._view(caller, item)
+
+    def approve(
+        self, caller: Identity, item_id: str, digest: str | None = None, reason: str = ""
+    ) -> BacklogItem:
+        """Without a digest, let the work start. With one, promote the change that has it."""
+        access.allow(caller, access.OPERATORS)
+        with self._context.db.write() as tx:
+            item = backlog.get(tx, item_id)
+            if item.status != "PENDING_APPROVAL":
+                raise Conflict(f"{item.id} is {item.status}, and not waiting for a decision")
+            if item.candidate_id:
+                # A repeated first approval must never pass for the second.
+                if digest is None:
+                    raise Conflict(
+                        f"{item.id} has a change now: review candidate {item.candidate_id}, "
+                        "and name its digest"
+                    )
+                Decisions(self._context).approve(caller, item.candidate_id, digest, reason)
+            elif digest is not None:
+                raise Conflict(f"{item.id} has no change yet, so its approval takes no digest")
+            elif item.source == caller.name:
+                raise Forbidden(f"{caller.name!r} added {item.id}, so someone else must approve it")
+            else:
+                choose(tx, item, caller.name, "approval", "approve", _VERDICTS, reason)
+                move(tx, item, "PENDING", work_approved_by=caller.name, note=reason)
+        return self.get(caller, item_id)
+
+    def reject(self, caller: Identity, item_id: str, reason: str = "") -> BacklogItem:
+        """End an item that waits for a person or for its turn, and decline its change."""
+        access.allow(caller, access.OPERATORS)
+        with self._context.db.write() as tx:
+            item = backlog.get(tx, item_id)
+            if item.status == "PENDING_APPROVAL" and item.candidate_id:
+                Decisions(self._context).decline(caller, item.candidate_id, reason)
+            else:
+                move(tx, item, "rejected_manual", note=reason)
+                choose(tx, item, caller.name, "approval", "reject", _VERDICTS, reason)
+        return self.get(caller, item_id)
+
+    def _view(self, caller: Identity, item: Item) -> BacklogItem:
+        view = BacklogItem.model_validate(vars(item) | {"id": item.id})
+        if caller.role not in access.REVIEWERS:
+            return view.model_copy(update={"work_approved_by": None, "note": ""})
+        if item.status == "PENDING_APPROVAL" and item.candidate_id:
+            review = Candidates(self._context).review(caller, item.candidate_id)
+            parts = review.model_dump(mode="json", include={"diff", "report"})
+            view.approval_details = ApprovalDetails(
+                stage="promotion",
+                reasons=review.escalations,
+                candidate_id=review.id,
+                digest=review.digest,
+                summary=review.summary,
+                diff=parts["diff"],
+                evidence=parts["report"],
+            )
+        elif item.status == "PENDING_APPROVAL":
+            view.approval_details = ApprovalDetails(stage="work", reasons=[item.note])
+        return view
+
+
+def move(tx: sqlite3.Connection, item: Item, status: Status, **columns: Any) -> Item:
+    """`item` must have been read in this transaction."""
+    check_move(item.id, item.status, status)
+    return backlog.update(tx, item, status=status, **{"note": "", **columns})
+
+
+def choose(
+    tx: sqlite3.Connection,
+    item: Item,
+    source: str,
+    choice_type: str,
+    chosen: str,
+    options: Sequence[Any],
+    why: str,
+) -> choices.Choice:
+    return choices.record(
+        tx,
+        source_agent=source,
+        choice_type=choice_type,
+        perception_summary=f"{item.id}, on {item.target_component_path}: {item.suggestion}",
+        options_considered=options,
+        chosen_option=chosen,
+        rationale=why,
+        project=item.project,
+        cycle_id=item.cycle_id,
+    )
+
+
+def why_critical(item: Item, components: Sequence[str], source: str) -> str | None:
+    """A change is judged again by what it really touches, so the whole agent is no hit here."""
+    if item.is_critical_target:
+        return "it is flagged as critical"
+    if item.component == WHOLE_AGENT:
+        return None
+    dotted = [item.component, module_of(item.component)]
+    hits = critical_hits(components, dotted, [item.component], source)
+    return next((f"it targets {name}, and {hit} is critical" for name, hit in hits), None)
+
+
+def ask_before_work(tx: sqlite3.Connection, item: Item, why: str) -> None:
+    move(tx, item, "PENDING_APPROVAL", note=why, candidate_id=None)
+    choose(tx, item, SOURCE, "escalation", "ask a person", ["ask a person", "start work"], why)
+    text = f"{item.project}: {item.id} needs approval before any work\n{item.suggestion}\n"
+    details = {"item_id": item.id, "reasons": [why]}
+    outbox.add(tx, "needs_approval", item.project, f"{text}Why a person: {why}", details)
+
+
+def follow(tx: sqlite3.Connection, item: Item, candidate_id: str) -> None:
+    """Bring an item in step with the candidate that its work made."""
+    record = candidates.get(tx, candidate_id)
+    # A change that was promoted and rolled back this fast was still a success of the item's.
+    status = FOLLOWS.get(record.state, "COMPLETED_SUCCESS")
+    item = move(tx, item, status, candidate_id=record.id, note=record.note)
+    choose(tx, item, SOURCE, "backlog_status", status, [status], f"{record.id} is {record.state}")
+
+
+def _on_candidate(tx: sqlite3.Connection, record: Record) -> None:
+    if record.state == "waiting" and record.origin_id:  # its stale change has passed again
+        items = backlog.where(tx, candidate_id=record.origin_id)
+        followers = [item for item in items if item.status == "PENDING"]
+    elif record.state in FOLLOWS:
+        items = backlog.where(tx, candidate_id=record.id)
+        followers = [item for item in items if item.status == "PENDING_APPROVAL"]
+    else:
+        return
+    for item in followers:
+        follow(tx, item, record.id)
+
+
+def _component(project: Project, active: AgentState, target: str) -> str:
+    """The one spelling of a target: `agent`, a dotted path under it, or one of its files."""
+    source, files = project.settings.agent.source, active.bundle.files
+    name = target.removeprefix("./").rstrip("/")
+    if name in (WHOLE_AGENT, source, "."):
+        return WHOLE_AGENT
+    name = name.removeprefix(f"{source}/")
+    config = {"agent": dict(active.config)}
+    modules = {module_of(path): path for path in files if path.endswith(".py")}
+    spellings = (name, f"agent.{name}", f"agent.params.{name}")
+    path = next((each for each in spellings if value_at(config, each) is not None), None)
+    if name in files or (not path and ("/" in name or name.endswith(".py"))):
+        file = name
+    else:
+        file = modules.get(name) or modules.get(name.removeprefix(f"{source}.")) or ""
+        file = file or (name if any(each.startswith(f"{name}/") for each in files) else "")
+    if not (file or path or name.partition(".")[0] in ALWAYS_PROTECTED):
+        known = [*dict(leaves(config)), *dict(leaves(active.config.get("params", {}))), *files]
+        raise BadInput(
+            f"target_component_path: the agent has no setting, file or module {target!r}"
+            + near_miss(name, known)
+        )
+    patch, changed = ({}, {file: ""}) if file else ({path or name: 0}, {})
+    probe = Candidate(kind="skill", generator="probe@1", patch=patch, files=changed)
+    if reasons := check_protected_scope(probe, project.protected):
+        raise BadInput(f"target_component_path: {reasons[0]}")
+    return file or path or name

@@ -1,0 +1,117 @@
+"""Backlog items, and the times that the loop's intervals and cooldowns count from."""
+
+import re
+import sqlite3
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sandgate.errors import NotFound
+from sandgate.rules.backlog import FAILURES, OPEN, Status
+from sandgate.store.database import matching, now
+
+
+@dataclass(frozen=True, kw_only=True)
+class Item:
+    """A row of `backlog`."""
+
+    seq: int = 0
+    project: str
+    target_component_path: str
+    component: str
+    suggestion: str
+    priority: int
+    is_critical_target: bool
+    source: str
+    created_at: str
+    updated_at: str
+    status: Status = "PENDING"
+    bucket: str | None = None
+    work_approved_by: str | None = None
+    started_at: str | None = None
+    cycle_id: str | None = None
+    outcome: str | None = None
+    candidate_id: str | None = None
+    note: str = ""
+
+    @property
+    def id(self) -> str:
+        return f"item-{self.seq}"
+
+
+def add(tx: sqlite3.Connection, item: Item) -> Item:
+    row = {name: value for name, value in vars(item).items() if name != "seq"}
+    marks = ", ".join(f":{name}" for name in row)
+    query = f"INSERT INTO backlog ({', '.join(row)}) VALUES ({marks}) RETURNING *"
+    return Item(**tx.execute(query, row).fetchone())
+
+
+def update(tx: sqlite3.Connection, item: Item, **columns: Any) -> Item:
+    columns["updated_at"] = now()
+    query = f"UPDATE backlog SET {', '.join(f'{name} = :{name}' for name in columns)}"
+    values = columns | {"seq": item.seq}
+    return Item(**tx.execute(f"{query} WHERE seq = :seq RETURNING *", values).fetchone())
+
+
+def get(tx: sqlite3.Connection, item_id: str) -> Item:
+    number = re.fullmatch(r"(?:item-)?([0-9]{1,15})", item_id.strip().lower())
+    row = number and tx.execute("SELECT * FROM backlog WHERE seq = ?", (int(number[1]),)).fetchone()
+    if not row:
+        raise NotFound(
+            f"no backlog item has the id {item_id[:40]!r}; `sandgate backlog` lists them"
+        )
+    return Item(**row)
+
+
+def where(
+    tx: sqlite3.Connection,
+    *,
+    project: str | None = None,
+    status: Status | None = None,
+    candidate_id: str | None = None,
+    before: int | None = None,
+    limit: int = -1,
+) -> list[Item]:
+    """Newest first."""
+    clause, values = matching(
+        {
+            "project = ?": project,
+            "status = ?": status,
+            "candidate_id = ?": candidate_id,
+            "seq < ?": before,
+        }
+    )
+    query = f"SELECT * FROM backlog WHERE {clause} ORDER BY seq DESC LIMIT ?"
+    return [Item(**row) for row in tx.execute(query, (*values, limit))]
+
+
+def open_items(tx: sqlite3.Connection, project: str) -> list[Item]:
+    return [item for status in OPEN for item in where(tx, project=project, status=status)]
+
+
+def failed_at(tx: sqlite3.Connection, project: str) -> dict[str, float]:
+    """When work on each component last failed."""
+    rows = tx.execute(
+        "SELECT component, max(updated_at) FROM backlog"
+        " WHERE project = ? AND status IN (?, ?) GROUP BY component",
+        (project, *FAILURES),
+    )
+    return {component: _seconds(time) for component, time in rows}
+
+
+def last_start(tx: sqlite3.Connection, project: str) -> float:
+    query = "SELECT max(started_at) FROM backlog WHERE project = ?"
+    return _seconds(tx.execute(query, (project,)).fetchone()[0])
+
+
+def last_directive(tx: sqlite3.Connection, project: str) -> float:
+    query = "SELECT max(ran_at) FROM directives WHERE project = ?"
+    return _seconds(tx.execute(query, (project,)).fetchone()[0])
+
+
+def mark_directive(tx: sqlite3.Connection, project: str) -> None:
+    tx.execute("INSERT OR REPLACE INTO directives VALUES (?, ?)", (project, now()))
+
+
+def _seconds(time: str | None) -> float:
+    return datetime.fromisoformat(time).timestamp() if time else float("-inf")
