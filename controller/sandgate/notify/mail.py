@@ -11,7 +11,8 @@ from email.policy import SMTP
 from email.utils import format_datetime
 from typing import Any
 
-from sandgate.notify.targets import TIMEOUT_SECONDS, Email, Undelivered
+from sandgate.notify import TIMEOUT_SECONDS, Undelivered
+from sandgate.views.notify import Email
 
 _MAX_SUBJECT = 150
 

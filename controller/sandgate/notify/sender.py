@@ -6,8 +6,8 @@ from datetime import datetime
 
 from pydantic import TypeAdapter
 
-from sandgate.notify import mail, webhook
-from sandgate.notify.targets import Email, Target, Undelivered, Webhook
+from sandgate.notify import Undelivered, mail, webhook
+from sandgate.views.notify import Email, Target, Webhook
 from sandgate.store import outbox
 from sandgate.store.database import Database
 from sandgate.text import visible

@@ -11,7 +11,8 @@ from typing import Any
 
 import httpx
 
-from sandgate.notify.targets import TIMEOUT_SECONDS, Undelivered, Webhook, is_loopback
+from sandgate.notify import TIMEOUT_SECONDS, Undelivered
+from sandgate.views.notify import Webhook, is_loopback
 
 _MAX_BLOCK = 3000  # Slack refuses a longer section.
 # Chat servers that copy Slack's format ring everyone on these, even unmarked.

@@ -5,32 +5,12 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import BaseModel
-
 from sandgate.store import formats
 from sandgate.store.database import matching, now
+from sandgate.views.choices import Choice
 from sandgate_sandbox.errors import BadInput
 
 MAX_POSTED_STREAMS = 1000
-
-
-class Choice(BaseModel):
-    format: int = formats.FORMAT
-    seq: int
-    timestamp_utc: str
-    source_agent: str
-    posted: bool  # by a token's holder, so a claim of theirs and not Sandgate's own account
-    choice_type: str
-    project: str | None
-    candidate_id: str | None
-    cycle_id: str | None
-    perception_summary: str
-    options_considered: list[Any]
-    chosen_option: Any
-    rationale: str
-    outcome: Any
-    outcome_of: int | None  # the `seq` of the earlier choice that this record follows up
-    llm_model: str | None
 
 
 def record(
@@ -49,15 +29,18 @@ def record(
     candidate_id: str | None = None,
     cycle_id: str | None = None,
     for_generators: bool = False,
+    for_author: bool = False,
     posted: bool = False,
 ) -> Choice:
     """Append a choice. Sandgate's own sources are named `sandgate.<part>`, which no token can be.
 
     Set `for_generators` only if no field holds a validation figure or anything of held-out.
+    `for_author` lets the generator named `source_agent` read it back.
     """
-    audience = "*" if for_generators else source_agent if posted else ""
+    audience = "*" if for_generators else source_agent if for_author else ""
     stream = _stream(tx, (source_agent, choice_type, project or "", audience), posted)
     choice = Choice(
+        format=formats.FORMAT,
         seq=tx.execute("SELECT coalesce(max(seq), 0) + 1 FROM choices").fetchone()[0],
         timestamp_utc=now(),
         source_agent=source_agent,

@@ -35,7 +35,12 @@ def version_path(home: Path, project: str, version_id: str) -> Path:
 
 def to_line(record: Mapping[str, Any]) -> str:
     """One line of ASCII, so no text in it can break the line or steer a terminal."""
-    return json.dumps(record, separators=(",", ":"), allow_nan=False)
+    line = json.dumps(record, separators=(",", ":"))
+    if "\\ud" in line or "NaN" in line or "Infinity" in line:
+        # Strict readers refuse lone surrogates and non-finite numbers; they become "?" and text.
+        valid = json.dumps(record, ensure_ascii=False).encode(errors="replace")
+        line = json.dumps(json.loads(valid, parse_constant=str), separators=(",", ":"))
+    return line
 
 
 def sha256(data: bytes) -> str:

@@ -99,7 +99,7 @@ def append(
     tx.execute(
         "INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?)", (seq, time, event, project, active, line)
     )
-    return _entry(line)
+    return Entry.model_validate_json(line)
 
 
 def register(
@@ -145,7 +145,7 @@ def page(
     rows = tx.execute(
         f"SELECT line FROM ledger WHERE {where} ORDER BY seq DESC LIMIT ?", (*values, limit)
     )
-    return [_entry(line) for (line,) in rows]
+    return [Entry.model_validate_json(line) for (line,) in rows]
 
 
 def active_at(tx: sqlite3.Connection, project: str, time: str | None = None) -> Entry | None:
@@ -155,15 +155,10 @@ def active_at(tx: sqlite3.Connection, project: str, time: str | None = None) -> 
         " AND project = ? AND time <= ? ORDER BY time DESC, seq DESC LIMIT 1",
         (project, time or "~"),
     ).fetchone()
-    return _entry(row[0]) if row else None
+    return Entry.model_validate_json(row[0]) if row else None
 
 
 def head(tx: sqlite3.Connection) -> str | None:
     """`SEQ:HASH` of the newest entry, as `sandgate verify --head` takes it."""
     row = tx.execute("SELECT seq, line FROM ledger ORDER BY seq DESC LIMIT 1").fetchone()
     return f"{row[0]}:{formats.sha256(row[1].encode())}" if row else None
-
-
-def _entry(line: str) -> Entry:
-    # Pydantic's own parser refuses the lone surrogates that a candidate's text can hold.
-    return Entry(**json.loads(line))

@@ -10,8 +10,7 @@ from typing import Any, Literal
 
 from sandgate.store import formats
 from sandgate.store.database import now
-
-Event = Literal["needs_approval", "promotion", "rollback", "queue_stalled"]
+from sandgate.views.notify import Event as Event
 
 
 @dataclass(frozen=True)
@@ -94,9 +93,15 @@ def set_target(tx: sqlite3.Connection, name: str, settings: Mapping[str, Any]) -
     """Add or replace a target. What waited for it is tried at once with the new settings."""
     tx.execute(
         "INSERT INTO notify_targets (name, settings) VALUES (?, ?)"
-        " ON CONFLICT DO UPDATE SET settings = excluded.settings, last_error = NULL",
+        " ON CONFLICT DO UPDATE SET settings = excluded.settings",
         (name, json.dumps(settings)),
     )
+    hurry(tx, name)
+
+
+def hurry(tx: sqlite3.Connection, name: str) -> None:
+    """Forget a target's last error, and end its wait for a retry."""
+    tx.execute("UPDATE notify_targets SET last_error = NULL WHERE name = ?", (name,))
     tx.execute("UPDATE outbox SET due = ? WHERE target = ?", (time.time(), name))
 
 

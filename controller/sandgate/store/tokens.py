@@ -10,16 +10,15 @@ import secrets
 import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
-
-from pydantic import BaseModel
+from typing import get_args
 
 from sandgate.home import token_file
 from sandgate.store import files
 from sandgate.store.database import Database, faults, now
+from sandgate.views.tokens import Role as Role
+from sandgate.views.tokens import Token
 from sandgate_sandbox.errors import BadInput
 
-Role = Literal["generator", "operator", "auditor", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
 
 # Lower-case ASCII only, so that no two identities look alike.
@@ -30,16 +29,6 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9._@+-]{0,63}")
 class Identity:
     name: str
     role: Role
-
-
-class Token(BaseModel):
-    id: str
-    name: str
-    role: Role
-    state: Literal["active", "expired", "revoked"]
-    created_at: str
-    expires_at: str | None
-    revoked_at: str | None
 
 
 def create(

@@ -56,8 +56,8 @@ def test_outcome_is_a_later_record_and_no_edit(tx):
 
 def test_generator_reads_only_its_own_posts_and_what_was_marked_for_it(tx):
     choices.record(tx, source_agent="g", choice_type="written about g")
-    choices.record(tx, source_agent="other", choice_type="theirs", posted=True)
-    choices.record(tx, source_agent="g", choice_type="own", posted=True)
+    choices.record(tx, source_agent="other", choice_type="theirs", for_author=True)
+    choices.record(tx, source_agent="g", choice_type="own", for_author=True)
     marked = choices.record(tx, source_agent="s", choice_type="marked", for_generators=True)
     choices.record_outcome(tx, marked, "24 wins")
     assert [c.choice_type for c in choices.page(tx, generator="g")] == ["marked", "own"]
@@ -72,8 +72,10 @@ def test_one_poster_cannot_slow_the_log_with_endless_kinds(tx):
 
 
 def test_any_text_stays_on_one_printable_line(tmp_path):
-    record, text = Record(tmp_path), 'a\n{"seq":9}\r\u2028\x1b[2J\ud800'
+    record, text = Record(tmp_path), 'a\n{"seq":9}\r\u2028\x1b[2J😀'
+    odd = ["\ud800", float("nan")]
     with record.db.write() as tx:
-        choices.record(tx, source_agent="a", choice_type="b", rationale=text)
-        assert choices.page(tx)[0].rationale == text
+        choices.record(tx, source_agent="a", choice_type="b", rationale=text, outcome=odd)
+        (read,) = choices.page(tx)
+        assert (read.rationale, read.outcome) == (text, ["?", "NaN"])
     assert record.publish().files()["godel_choices.jsonl"].decode()[:-1].isprintable()

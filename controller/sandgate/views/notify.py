@@ -5,24 +5,17 @@ import ipaddress
 import secrets
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, HttpUrl, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, HttpUrl, model_validator
 
-from sandgate.store.outbox import Event
+from sandgate.views import Request, View
 
-TIMEOUT_SECONDS = 10
+Event = Literal["needs_approval", "promotion", "rollback", "queue_stalled"]
+
 
 _Address = Annotated[
     str, Field(max_length=254, pattern=r"^[A-Za-z0-9.!#$%&'*+/=^_`{|}~-]+@[A-Za-z0-9.-]+$")
 ]
 _Printable = Annotated[str, Field(max_length=1024, pattern=r"^[ -~]+$")]
-
-
-class Undelivered(Exception):
-    """`refused` means that the receiver works and objects to this one message."""
-
-    def __init__(self, reason: str, *, refused: bool = False) -> None:
-        super().__init__(reason)
-        self.refused = refused
 
 
 def is_loopback(host: str) -> bool:
@@ -42,10 +35,10 @@ def _new_secret() -> str:
     return f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
 
 
-class _Target(BaseModel):
-    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+class _Target(Request):
+    model_config = ConfigDict(hide_input_in_errors=True)
 
-    events: Annotated[list[Event], Field(min_length=1)] = list(get_args(Event))
+    events: Annotated[list[Event], Field(min_length=1)] = Field(default=list(get_args(Event)))
     project: _Printable | None = None
 
 
@@ -90,3 +83,16 @@ class Email(_Target):
 
 
 Target = Annotated[Webhook | Email, Field(discriminator="kind")]
+
+
+class TargetState(View):
+    name: str
+    kind: Literal["webhook", "email"]
+    address: str
+    events: list[Event]
+    project: str | None
+    waiting: int
+    given_up: int
+    last_delivered_at: str | None
+    last_error: str | None
+    secret: str | None = Field(default=None, repr=False)  # a webhook's, only when it is set

@@ -1,0 +1,29 @@
+"""Tokens."""
+
+from sandgate.api.guard import Admin, Services, guarded_router
+from sandgate.views.tokens import Expiry, IssuedToken, NewToken, Token
+
+router = guarded_router(prefix="/tokens", tags=["tokens"])
+
+
+@router.post("", status_code=201)
+def create_token(caller: Admin, service: Services, new: NewToken) -> IssuedToken:
+    """The reply is the only place where the secret ever appears."""
+    return service.tokens.create(caller, new)
+
+
+@router.get("")
+def list_tokens(caller: Admin, service: Services) -> list[Token]:
+    return service.tokens.all(caller)
+
+
+@router.post("/{id_or_name}/expire")
+def expire_token(caller: Admin, service: Services, id_or_name: str, expiry: Expiry) -> list[Token]:
+    """Bring forward the expiry of one token, or of all with this name."""
+    return service.tokens.expire(caller, id_or_name, expiry.at)
+
+
+@router.post("/{id_or_name}/revoke")
+def revoke_token(caller: Admin, service: Services, id_or_name: str) -> list[Token]:
+    """End one token, or all with this name, at once."""
+    return service.tokens.revoke(caller, id_or_name)

@@ -1,0 +1,21 @@
+"""Notification targets."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sandgate.client.connection import ADMIN, Connection
+from sandgate.views.notify import Email, TargetState, Webhook
+
+
+class NotifyCalls(Connection):
+    def targets(self) -> list[TargetState]:
+        return self.call(list[TargetState], ADMIN, "GET", "notifications")
+
+    def set_target(self, name: str, target: Webhook | Email | Mapping[str, Any]) -> TargetState:
+        return self.call(TargetState, ADMIN, "PUT", "notifications", name, body=target)
+
+    def remove_target(self, name: str) -> TargetState:
+        return self.call(TargetState, ADMIN, "DELETE", "notifications", name)
+
+    def test_target(self, name: str) -> TargetState:
+        return self.call(TargetState, ADMIN, "POST", "notifications", name, "test")

@@ -1,0 +1,57 @@
+"""Making and ending tokens: an admin's acts, each in the ledger."""
+
+import sqlite3
+from datetime import datetime
+
+from sandgate.errors import NotFound
+from sandgate.service import access
+from sandgate.service.context import Context
+from sandgate.store import ledger, tokens
+from sandgate.store.database import now, timestamp
+from sandgate.store.tokens import Identity
+from sandgate.views.tokens import IssuedToken, NewToken, Token
+
+
+class Tokens:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def create(self, caller: Identity, new: NewToken) -> IssuedToken:
+        access.allow(caller, access.ADMINS)
+        with self._context.db.write() as tx:
+            return issue(tx, self._context.signer, caller.name, new)
+
+    def all(self, caller: Identity) -> list[Token]:
+        access.allow(caller, access.ADMINS)
+        with self._context.db.read() as tx:
+            return tokens.list_all(tx)
+
+    def expire(self, caller: Identity, id_or_name: str, at: datetime | None = None) -> list[Token]:
+        access.allow(caller, access.ADMINS)
+        with self._context.db.write() as tx:
+            ended = tokens.expire(tx, id_or_name, timestamp(at) if at else now())
+            return self._recorded(tx, caller, "token_expire", id_or_name, ended)
+
+    def revoke(self, caller: Identity, id_or_name: str) -> list[Token]:
+        access.allow(caller, access.ADMINS)
+        with self._context.db.write() as tx:
+            ended = tokens.revoke(tx, id_or_name)
+            return self._recorded(tx, caller, "token_revoke", id_or_name, ended)
+
+    def _recorded(
+        self, tx: sqlite3.Connection, caller: Identity, event: str, asked: str, ended: list[Token]
+    ) -> list[Token]:
+        if not ended:
+            # A secret pasted here by mistake must not come back in a message.
+            shown = "that" if asked.startswith("sg_") else repr(asked)
+            raise NotFound(f"no token has {shown} as its id or name; see `sandgate token list`")
+        for token in ended:
+            ledger.append(tx, self._context.signer, event, None, caller.name, token.model_dump())
+        return ended
+
+
+def issue(tx: sqlite3.Connection, signer: ledger.Signer, actor: str, new: NewToken) -> IssuedToken:
+    expires_at = timestamp(new.expires_at) if new.expires_at else None
+    token, secret = tokens.create(tx, new.name, new.role, expires_at)
+    ledger.append(tx, signer, "token_create", None, actor, token.model_dump())
+    return IssuedToken(**token.model_dump(), token=secret)

@@ -1,0 +1,34 @@
+"""Tokens. Only `IssuedToken` holds a secret, and it is shown once."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from sandgate.views import Request, View
+
+Role = Literal["generator", "operator", "auditor", "admin"]
+
+
+class Token(View):
+    id: str
+    name: str
+    role: Role
+    state: Literal["active", "expired", "revoked"]
+    created_at: str
+    expires_at: str | None
+    revoked_at: str | None
+
+
+class IssuedToken(Token):
+    token: str = Field(repr=False)
+
+
+class NewToken(Request):
+    name: str
+    role: Role
+    expires_at: datetime | None = None
+
+
+class Expiry(Request):
+    at: datetime | None = Field(default=None, description="Now, if left out.")
