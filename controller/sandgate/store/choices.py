@@ -57,11 +57,10 @@ def record(
         outcome_of=outcome_of,
         llm_model=llm_model,
     )
-    tx.execute(
-        "INSERT INTO choices VALUES (?, ?, ?, ?, ?)",
-        (choice.seq, stream, candidate_id, cycle_id, formats.to_line(vars(choice))),
-    )
-    return choice
+    line = formats.to_line(vars(choice))
+    row = (choice.seq, stream, candidate_id, cycle_id, line)
+    tx.execute("INSERT INTO choices VALUES (?, ?, ?, ?, ?)", row)
+    return Choice(**json.loads(line))
 
 
 def record_outcome(

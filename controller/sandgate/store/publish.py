@@ -37,7 +37,7 @@ class Publisher:
     def catch_up(self) -> None:
         """Publish all that is committed. Thread-safe; never call it inside a write."""
         with self._db.read() as tx:
-            if _newest(tx) == self._seen:
+            if newest_records(tx) == self._seen:
                 return
         with faults(self._home, OSError), files.locked(self._home):
             marks = read_marks(self._home)
@@ -52,7 +52,7 @@ class Publisher:
                     self._extend(tx, table, seq, size)
                 for project in {*projects, *_moved(tx, marks["ledger"])}:
                     self._write_active(tx, project)
-                newest = _newest(tx)
+                newest = newest_records(tx)
             text = formats.to_line({"format": formats.FORMAT, **newest})
             files.write_whole(self._home / MARKS, text.encode(), durable=False)
             self._seen = newest
@@ -74,7 +74,7 @@ class Publisher:
         seq = formats.parsed(last).get("seq") if last else 0
         if not isinstance(seq, int) or last != _line(tx, table, seq):
             log.error("%s ends with a line that the store lacks; run `sandgate verify`", path)
-            seq = min(mark, _newest(tx)[table])
+            seq = min(mark, newest_records(tx)[table])
         elif seq < mark:
             self._report(path, f"it ended at record {seq}, but had been published up to {mark}")
             return seq, size
@@ -144,7 +144,7 @@ def read_marks(home: Path) -> dict[str, int]:
     return {table: marks[table] if isinstance(marks.get(table), int) else 0 for table in _LOGS}
 
 
-def _newest(tx: sqlite3.Connection) -> dict[str, int]:
+def newest_records(tx: sqlite3.Connection) -> dict[str, int]:
     return {t: tx.execute(f"SELECT max(seq) FROM {t}").fetchone()[0] or 0 for t in _LOGS}
 
 
