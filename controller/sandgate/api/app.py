@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from sandgate.api import backlog, candidates, evidence, fleet, projects
+from sandgate.api import backlog, candidates, choices, evidence, fleet, monitoring, notify, projects, tokens
 from sandgate.errors import ON_THE_WIRE, Busy
 from sandgate.project.reading import MAX_PROBLEMS, _explained
 from sandgate.service import Service
@@ -21,6 +21,10 @@ ROUTERS = [
     candidates.router,
     backlog.router,
     evidence.router,
+    choices.router,
+    tokens.router,
+    notify.router,
+    monitoring.router,
     fleet.router,
     fleet.health,
 ]
@@ -38,6 +42,7 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
+    app.add_middleware(monitoring.Observed, service=service)
     for router in ROUTERS:
         app.include_router(router)
     for kind in (SandgateError, RequestValidationError, HTTPException, ClientDisconnect, Exception):

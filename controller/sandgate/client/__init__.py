@@ -2,6 +2,9 @@
 
 from sandgate.client.backlog import BacklogCalls
 from sandgate.client.candidates import CandidateCalls
+from sandgate.client.choices import ChoiceCalls
+from sandgate.client.notify import NotifyCalls
+from sandgate.client.tokens import TokenCalls
 from sandgate.client.connection import every
 from sandgate.client.evidence import EvidenceCalls
 from sandgate.client.fleet import FleetCalls
@@ -15,6 +18,9 @@ class Client(
     CandidateCalls,
     BacklogCalls,
     EvidenceCalls,
+    ChoiceCalls,
+    TokenCalls,
+    NotifyCalls,
     FleetCalls,
 ):
     """`Client(url=None, token=None)`. Refusals are raised as the classes in `sandgate.errors`."""

@@ -11,6 +11,10 @@ from typing import TYPE_CHECKING, Self
 from sandgate.errors import Unauthenticated
 from sandgate.service.backlog import Backlog
 from sandgate.service.candidates import Candidates
+from sandgate.service.choices import Choices
+from sandgate.service.monitoring import Monitoring
+from sandgate.service.notify import Notifications
+from sandgate.service.tokens import Tokens
 from sandgate.service.context import Context
 from sandgate.service.decisions import Decisions
 from sandgate.service.evaluator import Evaluator
@@ -20,8 +24,8 @@ from sandgate.service.projects import Projects
 from sandgate.service.registry import Registry
 from sandgate.service.submissions import Submissions
 from sandgate.service.traces import Traces
-from sandgate.store import database, tokens
-from sandgate.store.tokens import Identity
+from sandgate.store import database
+from sandgate.store.tokens import Identity, authenticate, first_start
 from sandgate_sandbox.lanes import Lanes
 
 if TYPE_CHECKING:
@@ -45,7 +49,7 @@ class Service:
             db = database.Database(home / database.FILE_NAME, exclusive=True)
             cleanup.callback(db.close)
             self.context = context = Context(db, home, lanes, max_queue_depth)
-            tokens.first_start(db, home)
+            first_start(db, home)
             cleanup.callback(context.publisher.try_catch_up)
 
             self.projects = Projects(context)
@@ -57,6 +61,10 @@ class Service:
             self.evidence = Evidence(context)
             self.traces = Traces(context)
             self.workers = Workers(context, fleet)
+            self.choices = Choices(context)
+            self.tokens = Tokens(context)
+            self.notifications = Notifications(context)
+            self.monitoring = Monitoring(context, self.workers)
 
             self._evaluator = Evaluator(context)
             self._cleanup = cleanup.pop_all()
@@ -64,6 +72,8 @@ class Service:
     def __enter__(self) -> Self:
         """Threads stop in the reverse of the order in which they start here."""
         self.context.publisher.try_catch_up()
+        self.monitoring.start()
+        self._cleanup.callback(self.monitoring.stop)
         self._evaluator.start()
         self._cleanup.callback(self._evaluator.stop, self._drain_seconds)
         return self
@@ -77,7 +87,7 @@ class Service:
 
     def authenticate(self, token: str) -> Identity:
         with self.context.db.read() as tx:
-            caller = tokens.authenticate(tx, token)
+            caller = authenticate(tx, token)
         if caller is None:
             raise Unauthenticated("the token is unknown, expired or revoked")
         return caller

@@ -1,13 +1,16 @@
 """Making and ending tokens: an admin's acts, each in the ledger."""
 
+import contextlib
 import sqlite3
+from pathlib import Path
 from datetime import datetime
 
 from sandgate.errors import NotFound
 from sandgate.service import access
 from sandgate.service.context import Context
-from sandgate.store import ledger, tokens
-from sandgate.store.database import now, timestamp
+from sandgate.store import files, ledger, tokens
+from sandgate.home import token_file
+from sandgate.store.database import FILE_NAME, Database, faults, now, timestamp
 from sandgate.store.tokens import Identity
 from sandgate.views.tokens import IssuedToken, NewToken, Token
 
@@ -19,7 +22,7 @@ class Tokens:
     def create(self, caller: Identity, new: NewToken) -> IssuedToken:
         access.allow(caller, access.ADMINS)
         with self._context.db.write() as tx:
-            return issue(tx, self._context.signer, caller.name, new)
+            return _issue(tx, self._context.signer, caller.name, new)
 
     def all(self, caller: Identity) -> list[Token]:
         access.allow(caller, access.ADMINS)
@@ -50,7 +53,19 @@ class Tokens:
         return ended
 
 
-def issue(tx: sqlite3.Connection, signer: ledger.Signer, actor: str, new: NewToken) -> IssuedToken:
+def recover(home: Path) -> Path:
+    """Write a new admin token to its file. Whoever can write to the store needs no other proof."""
+    if not (home / FILE_NAME).is_file():
+        raise NotFound(f"{home} holds no data yet; `sandgate up` makes the first tokens")
+    path, signer = token_file("admin", home), ledger.Signer(home)
+    with contextlib.closing(Database(home / FILE_NAME)) as db, db.write() as tx:
+        issued = _issue(tx, signer, "sandgate.recover", NewToken(name="admin", role="admin"))
+        with faults(path, OSError):
+            files.write_whole(path, f"{issued.token}\n".encode(), mode=0o600)
+    return path
+
+
+def _issue(tx: sqlite3.Connection, signer: ledger.Signer, actor: str, new: NewToken) -> IssuedToken:
     expires_at = timestamp(new.expires_at) if new.expires_at else None
     token, secret = tokens.create(tx, new.name, new.role, expires_at)
     ledger.append(tx, signer, "token_create", None, actor, token.model_dump())

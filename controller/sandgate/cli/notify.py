@@ -1,0 +1,130 @@
+"""`sandgate notify`."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sandgate.cli.connection import connected
+from sandgate.cli.terminal import json_option, print_json, say, table
+from sandgate_sandbox.errors import PlatformFault
+
+if TYPE_CHECKING:
+    from sandgate.client import Client
+
+_EVENTS = click.Choice(["needs_approval", "promotion", "rollback", "queue_stalled"])
+_TEST_SECONDS = 30
+
+
+def _target_options(command: Callable[..., None]) -> Callable[..., None]:
+    event = click.option("--event", "events", multiple=True, type=_EVENTS, help="Only these.")
+    project = click.option("--project", help="Only this project's.")
+    return event(project(json_option(connected(command))))
+
+
+@click.group()
+def notify() -> None:
+    """Set where notifications go. Needs the admin role."""
+
+
+@notify.command()
+@click.argument("name")
+@click.argument("webhook_url")
+@_target_options
+def webhook(client: Client, name: str, webhook_url: str, as_json: bool, **options: Any) -> None:
+    """Add or replace a Slack-compatible webhook.
+
+    The signing secret is SANDGATE_WEBHOOK_SECRET, or else a new one, which is printed once.
+    """
+    secret = os.environ.get("SANDGATE_WEBHOOK_SECRET")
+    _set(client, name, as_json, kind="webhook", url=webhook_url, secret=secret, **options)
+
+
+@notify.command()
+@click.argument("name")
+@click.argument("to", nargs=-1, required=True)
+@click.option("--from", "sender", required=True, help="The sender's address.")
+@click.option("--host", required=True, help="The SMTP server.")
+@click.option("--port", type=int, default=587, show_default=True)
+@click.option(
+    "--security",
+    type=click.Choice(["starttls", "tls", "none"]),
+    help="[default: starttls; tls on port 465; none for loopback]",
+)
+@click.option("--user", help="Its password is SANDGATE_SMTP_PASSWORD, or is asked for.")
+@_target_options
+def email(client: Client, name: str, as_json: bool, **options: Any) -> None:
+    """Add or replace an e-mail target for the addresses TO."""
+    if options["user"]:
+        options["password"] = os.environ.get("SANDGATE_SMTP_PASSWORD") or click.prompt(
+            "SMTP password", hide_input=True, err=True
+        )
+    _set(client, name, as_json, kind="email", **options)
+
+
+@notify.command("list")
+@json_option
+@connected
+def list_(client: Client, as_json: bool) -> None:
+    """List the targets, what waits for each, and its last error."""
+    targets = client.targets()
+    if as_json:
+        return print_json([target.model_dump() for target in targets])
+    if not targets:
+        return say("No targets. Add one with `sandgate notify webhook` or `sandgate notify email`.")
+    table(
+        ("NAME", "ADDRESS", "PROJECT", "EVENTS", "WAITING", "GIVEN UP", "LAST ERROR"),
+        (
+            (
+                *(t.name, t.address, t.project or "all"),
+                "all" if len(set(t.events)) == len(_EVENTS.choices) else ",".join(t.events),
+                *(t.waiting, t.given_up, t.last_error or ""),
+            )
+            for t in targets
+        ),
+    )
+
+
+@notify.command()
+@click.argument("name")
+@json_option
+@connected
+def test(client: Client, name: str, as_json: bool) -> None:
+    """Send a test message, and say whether it arrived."""
+    state, deadline = client.test_target(name), time.monotonic() + _TEST_SECONDS
+    while state.waiting and not state.last_error and time.monotonic() < deadline:
+        time.sleep(0.1)
+        state = next((target for target in client.targets() if target.name == name), state)
+    if state.waiting or state.last_error:
+        retry = "; the controller keeps trying" if state.waiting else ""
+        raise PlatformFault(f"not delivered to {name}: {state.last_error or 'no answer'}{retry}")
+    if as_json:
+        return print_json(state.model_dump())
+    say(f"Delivered to {state.address}")
+
+
+@notify.command()
+@click.argument("name")
+@json_option
+@connected
+def remove(client: Client, name: str, as_json: bool) -> None:
+    """Remove a target, and drop the messages that wait for it."""
+    state = client.remove_target(name)
+    if as_json:
+        return print_json(state.model_dump())
+    say(f"Removed {name}" + (f", with {state.waiting} unsent." if state.waiting else "."))
+
+
+def _set(client: Client, name: str, as_json: bool, **settings: Any) -> None:
+    given = {key: value for key, value in settings.items() if value not in (None, "", ())}
+    state = client.set_target(name, given)
+    if as_json:
+        return print_json(state.model_dump())
+    say(f"Set {name}: {state.address}")
+    if state.secret and "secret" not in given:
+        say(f"Signing secret, not shown again: {state.secret}")
+    say(f"Try it with `sandgate notify test {name}`.")

@@ -1,0 +1,101 @@
+"""`sandgate token`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+import click
+
+from sandgate.cli.connection import connected
+from sandgate.cli.terminal import json_option, print_json, say, table
+from sandgate.home import home
+
+if TYPE_CHECKING:
+    from sandgate.client import Client
+    from sandgate.views.tokens import Role, Token
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_WHEN = "a span such as 12h or 90d, or a time such as 2030-01-31T12:00 (UTC)"
+
+
+def _when(_context: click.Context, _option: click.Parameter, text: str | None) -> datetime | None:
+    try:
+        if span := re.fullmatch(r"(\d+)([smhdw])", text or ""):
+            return datetime.now(UTC) + timedelta(**{_UNITS[span[2]]: int(span[1])})
+        return None if text is None else datetime.fromisoformat(text)
+    except (ValueError, OverflowError):
+        raise click.BadParameter(f"give {_WHEN}") from None
+
+
+@click.group()
+def token() -> None:
+    """Make, list, expire and revoke tokens. Needs the admin role."""
+
+
+@token.command()
+@click.argument("name")
+@click.option("--role", required=True, type=click.Choice(["generator", "operator", "auditor", "admin"]))
+@click.option("--expires", metavar="WHEN", callback=_when, help=f"Never, or {_WHEN}.")
+@json_option
+@connected
+def create(client: Client, name: str, role: Role, expires: datetime | None, as_json: bool) -> None:
+    """Make a token and print it, once. Give all of one person's tokens the same NAME."""
+    issued = client.create_token(name, role, expires)
+    if as_json:
+        return print_json(issued.model_dump())
+    say(f"Token {issued.id} for {name} ({role}). It is not shown again:", err=True)
+    say(issued.token)
+
+
+@token.command("list")
+@json_option
+@connected
+def list_(client: Client, as_json: bool) -> None:
+    """List every token, without its secret."""
+    _show(client.tokens(), as_json)
+
+
+@token.command()
+@click.argument("id_or_name")
+@click.option("--at", metavar="WHEN", callback=_when, help=f"Now, or {_WHEN}.")
+@json_option
+@connected
+def expire(client: Client, id_or_name: str, at: datetime | None, as_json: bool) -> None:
+    """Bring forward the expiry of one token, or of all with a name."""
+    _show(client.expire_token(id_or_name, at), as_json)
+
+
+@token.command()
+@click.argument("id_or_name")
+@json_option
+@connected
+def revoke(client: Client, id_or_name: str, as_json: bool) -> None:
+    """End one token, or all with a name, at once."""
+    _show(client.revoke_token(id_or_name), as_json)
+
+
+@token.command()
+@json_option
+def recover(as_json: bool) -> None:
+    """Write a new admin token into the data folder. Needs no token and no controller."""
+    from sandgate.service.tokens import recover
+
+    path = recover(home())
+    if as_json:
+        return print_json({"file": str(path)})
+    say(f"A new admin token is in {path}. Earlier ones work until you revoke them.")
+
+
+def _show(tokens: Sequence[Token], as_json: bool) -> None:
+    if as_json:
+        return print_json([each.model_dump() for each in tokens])
+    table(
+        ("ID", "NAME", "ROLE", "STATE", "CREATED (UTC)", "EXPIRES (UTC)"),
+        (
+            (t.id, t.name, t.role, t.state, t.created_at[:19], (t.expires_at or "never")[:19])
+            for t in tokens
+        ),
+    )
