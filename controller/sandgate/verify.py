@@ -10,7 +10,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,37 +18,16 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from sandgate.store import files, formats
+from sandgate.views.ledger import Finding, Verification
 from sandgate_sandbox.errors import BadInput
 
 _STRIDE = 1000
 _MAX_LINE_BYTES = 64 * 2**20
 
 
-@dataclass(frozen=True)
-class Problem:
-    kind: str  # edited, dropped, reordered, torn, cut, replaced, version, active
-    file: str
-    message: str
-    seq: int | None = None
-
-
-@dataclass
-class Verification:
-    """After a problem in the ledger, `entries` and `head` describe the good part before it."""
-
-    key_sha256: str
-    ok: bool = False
-    entries: int = 0
-    versions: int = 0
-    projects: int = 0
-    head: str | None = None
-    problems: list[Problem] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)  # files that the controller had to repair
-
-
 class _Broken(Exception):
     def __init__(self, kind: str, seq: int, message: str) -> None:
-        self.problem = Problem(kind, formats.LEDGER, f"entry {seq} {message}", seq)
+        self.problem = Finding(kind, formats.LEDGER, f"entry {seq} {message}", seq)
 
 
 def verify(folder: Path, key_file: Path | None = None, head: str | None = None) -> Verification:
@@ -64,13 +42,14 @@ def verify(folder: Path, key_file: Path | None = None, head: str | None = None) 
         actives = {p.parent.name: p.read_bytes() for p in folder.glob("projects/*/ACTIVE")}
         present = set(folder.glob("projects/*/versions/*.json"))
 
-    result = Verification(formats.sha256(key.public_bytes_raw()))
+    result = Verification(key_sha256=formats.sha256(key.public_bytes_raw()))
     expected: dict[str, dict[str, Any]] = {}
+    good = 0, ""
     try:
         for entry, digest in _vouched(_lines(path, size), key):
             if entry["seq"] == saved_seq and digest != saved_hash:
                 raise _Broken("replaced", saved_seq, "is not the saved head: history was rewritten")
-            result.entries, result.head = entry["seq"], f"{entry['seq']}:{digest}"
+            good = entry["seq"], digest
             if entry["event"] == "register":
                 result.versions += 1
                 result.problems += _version_problems(folder, entry, present)
@@ -81,17 +60,19 @@ def verify(folder: Path, key_file: Path | None = None, head: str | None = None) 
                     "entry {seq}, {time}: {details[file]} was published again, "
                     "because {details[found]}".format_map(entry)
                 )
-        if result.entries < saved_seq:
+        if good[0] < saved_seq:
             message = f"is missing: the ledger was cut off, the saved head is entry {saved_seq}"
-            raise _Broken("cut", result.entries + 1, message)
+            raise _Broken("cut", good[0] + 1, message)
     except _Broken as broken:
         # Nothing after this entry can be trusted, so the files have nothing to be held against.
         result.problems.insert(0, broken.problem)
         return result
+    finally:
+        result.entries, result.head = good[0], f"{good[0]}:{good[1]}" if good[0] else None
 
     for stray in sorted(present):
         result.problems.append(
-            Problem("version", str(stray.relative_to(folder)), "is not registered")
+            Finding("version", str(stray.relative_to(folder)), "is not registered")
         )
     result.problems += _active_problems(actives, expected)
     result.projects, result.ok = len(expected), not result.problems
@@ -153,7 +134,7 @@ def _misfit(seq: int, line: bytes, rest: Iterator[bytes], key: Ed25519PublicKey)
     return _Broken("dropped", seq, f"was dropped: entry {found} stands in its place")
 
 
-def _version_problems(folder: Path, entry: dict[str, Any], present: set[Path]) -> Iterable[Problem]:
+def _version_problems(folder: Path, entry: dict[str, Any], present: set[Path]) -> Iterable[Finding]:
     """Check 4. Takes the version's file out of `present`."""
     path = formats.version_path(folder, entry["project"], entry["details"]["version_id"])
     if path not in present:
@@ -163,18 +144,18 @@ def _version_problems(folder: Path, entry: dict[str, Any], present: set[Path]) -
         if formats.document_sha256(path.read_bytes()) == entry["details"]["document_sha256"]:
             return ()
         message = f"was edited after entry {entry['seq']} registered it"
-    return [Problem("version", str(path.relative_to(folder)), message, entry["seq"])]
+    return [Finding("version", str(path.relative_to(folder)), message, entry["seq"])]
 
 
 def _active_problems(
     actives: dict[str, bytes], expected: dict[str, dict[str, Any]]
-) -> Iterator[Problem]:
+) -> Iterator[Finding]:
     """Check 5."""
     for project in sorted({*actives, *expected}):
         name = str(formats.active_path(Path(), project))
         found = formats.parsed(actives.get(project, b""))
         if project not in expected:
-            yield Problem("active", name, "belongs to no project in the ledger")
+            yield Finding("active", name, "belongs to no project in the ledger")
         elif found != (document := formats.active_document(expected[project])):
             if project not in actives:
                 state = "is missing"
@@ -183,7 +164,7 @@ def _active_problems(
             else:
                 state = f"names {found['version_id']}"
             message = f"{state}; entry {document['seq']} made {document['version_id']} active"
-            yield Problem("active", name, message, document["seq"])
+            yield Finding("active", name, message, document["seq"])
 
 
 def _saved_head(head: str) -> tuple[int, str]:

@@ -1,6 +1,5 @@
 """`sandgate backup` and `sandgate restore`."""
 
-import dataclasses
 from pathlib import Path
 
 import click
@@ -37,6 +36,6 @@ def restore(folder: Path, as_json: bool) -> None:
         first = result.problems[0]
         raise BadInput(f"restored, but the record does not verify: {first.file}: {first.message}")
     if as_json:
-        return print_json({"home": str(home()), **dataclasses.asdict(result)})
+        return print_json({"home": str(home()), **result.model_dump()})
     say(f"Restored to {home()}. The record verifies, up to entry {result.entries}.")
     say("Start it with `sandgate up`.")

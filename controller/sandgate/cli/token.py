@@ -37,7 +37,9 @@ def token() -> None:
 
 @token.command()
 @click.argument("name")
-@click.option("--role", required=True, type=click.Choice(["generator", "operator", "auditor", "admin"]))
+@click.option(
+    "--role", required=True, type=click.Choice(["generator", "operator", "auditor", "admin"])
+)
 @click.option("--expires", metavar="WHEN", callback=_when, help=f"Never, or {_WHEN}.")
 @json_option
 @connected

@@ -1,6 +1,5 @@
 """`sandgate verify`."""
 
-import dataclasses
 import sys
 from pathlib import Path
 
@@ -46,7 +45,7 @@ def verify(
     except OSError as error:
         raise BadInput(f"{error.filename}: {error.strerror}") from None
     if as_json:
-        print_json(dataclasses.asdict(result))
+        print_json(result.model_dump())
     else:
         for problem in result.problems[:_SHOWN]:
             say(f"{problem.file}: {problem.message}", fg="red")

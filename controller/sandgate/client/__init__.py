@@ -3,12 +3,13 @@
 from sandgate.client.backlog import BacklogCalls
 from sandgate.client.candidates import CandidateCalls
 from sandgate.client.choices import ChoiceCalls
-from sandgate.client.notify import NotifyCalls
-from sandgate.client.tokens import TokenCalls
 from sandgate.client.connection import every
 from sandgate.client.evidence import EvidenceCalls
 from sandgate.client.fleet import FleetCalls
+from sandgate.client.ledger import LedgerCalls
+from sandgate.client.notify import NotifyCalls
 from sandgate.client.projects import ProjectCalls
+from sandgate.client.tokens import TokenCalls
 
 __all__ = ["Client", "every"]
 
@@ -18,6 +19,7 @@ class Client(
     CandidateCalls,
     BacklogCalls,
     EvidenceCalls,
+    LedgerCalls,
     ChoiceCalls,
     TokenCalls,
     NotifyCalls,

@@ -7,7 +7,9 @@ from sandgate.views.tokens import Expiry, IssuedToken, NewToken, Role, Token
 
 
 class TokenCalls(Connection):
-    def create_token(self, name: str, role: Role, expires_at: datetime | None = None) -> IssuedToken:
+    def create_token(
+        self, name: str, role: Role, expires_at: datetime | None = None
+    ) -> IssuedToken:
         new = NewToken(name=name, role=role, expires_at=expires_at)
         return self.call(IssuedToken, ADMIN, "POST", "tokens", body=new)
 

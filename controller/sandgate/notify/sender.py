@@ -7,10 +7,10 @@ from datetime import datetime
 from pydantic import TypeAdapter
 
 from sandgate.notify import Undelivered, mail, webhook
-from sandgate.views.notify import Email, Target, Webhook
 from sandgate.store import outbox
 from sandgate.store.database import Database
 from sandgate.text import visible
+from sandgate.views.notify import Email, Target, Webhook
 
 MAX_WAIT_SECONDS = 300
 GIVE_UP_SECONDS = 3 * 86_400

@@ -12,17 +12,18 @@ from sandgate.errors import Unauthenticated
 from sandgate.service.backlog import Backlog
 from sandgate.service.candidates import Candidates
 from sandgate.service.choices import Choices
-from sandgate.service.monitoring import Monitoring
-from sandgate.service.notify import Notifications
-from sandgate.service.tokens import Tokens
 from sandgate.service.context import Context
 from sandgate.service.decisions import Decisions
 from sandgate.service.evaluator import Evaluator
 from sandgate.service.evidence import Evidence
 from sandgate.service.fleet import Workers
+from sandgate.service.ledger import Ledger
+from sandgate.service.monitoring import Monitoring
+from sandgate.service.notify import Notifications
 from sandgate.service.projects import Projects
 from sandgate.service.registry import Registry
 from sandgate.service.submissions import Submissions
+from sandgate.service.tokens import Tokens
 from sandgate.service.traces import Traces
 from sandgate.store import database
 from sandgate.store.tokens import Identity, authenticate, first_start
@@ -61,6 +62,7 @@ class Service:
             self.evidence = Evidence(context)
             self.traces = Traces(context)
             self.workers = Workers(context, fleet)
+            self.ledger = Ledger(context)
             self.choices = Choices(context)
             self.tokens = Tokens(context)
             self.notifications = Notifications(context)

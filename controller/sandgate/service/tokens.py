@@ -2,14 +2,14 @@
 
 import contextlib
 import sqlite3
-from pathlib import Path
 from datetime import datetime
+from pathlib import Path
 
 from sandgate.errors import NotFound
+from sandgate.home import token_file
 from sandgate.service import access
 from sandgate.service.context import Context
 from sandgate.store import files, ledger, tokens
-from sandgate.home import token_file
 from sandgate.store.database import FILE_NAME, Database, faults, now, timestamp
 from sandgate.store.tokens import Identity
 from sandgate.views.tokens import IssuedToken, NewToken, Token

@@ -18,25 +18,13 @@ from typing import Any
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from pydantic import BaseModel
 
 from sandgate.store import files, formats
 from sandgate.store.database import faults, matching, now
+from sandgate.views.ledger import Entry as Entry
 from sandgate_sandbox.errors import BadInput, PlatformFault
 
 _FILE_NAME = re.compile(r"[^./\0][^/\0]*")
-
-
-class Entry(BaseModel):
-    format: int
-    seq: int
-    time: str
-    event: str
-    project: str | None
-    actor: str
-    details: dict[str, Any]
-    prev: str
-    signature: str
 
 
 class Signer:

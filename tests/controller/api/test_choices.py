@@ -44,8 +44,8 @@ def test_bad_post_is_refused_by_name_and_odd_text_breaks_no_list(idle_stack):
         client.post_choice("route", rationale="x" * 70_000)
     with pytest.raises(NotFound, match="nowhere"):
         client.post_choice("route", project="nowhere")
-    client.post_choice("route", options_considered=[{"\ud800": float("inf")}])
-    assert [c.options_considered for c in client.choices().items] == [[{"?": "Infinity"}]]
+    client.post_choice("route", options_considered=[{"\u202e": "\0"}])
+    assert [c.options_considered for c in client.choices().items] == [[{"\u202e": "\0"}]]
 
 
 def test_generator_reads_no_result_from_the_log_under_any_filter(stack):

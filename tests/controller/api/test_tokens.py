@@ -5,6 +5,7 @@ import pytest
 
 from sandgate.client import Client
 from sandgate.errors import Forbidden, NotFound, Unauthenticated
+from sandgate.logs import JsonFormatter
 from sandgate_sandbox.errors import BadInput
 from stack import reach, until
 
@@ -22,13 +23,19 @@ def test_first_tokens_are_private_and_not_made_again_once_revoked(idle_stack):
     assert {path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())} == {0}
     idle_stack.client.revoke_token("generator")
     idle_stack.restart()
-    assert {t.name: works(idle_stack, idle_stack.token(t.role)) for t in idle_stack.client.tokens()} == {
-        "generator": False, "operator": True, "auditor": True, "admin": True,
+    assert {
+        t.name: works(idle_stack, idle_stack.token(t.role)) for t in idle_stack.client.tokens()
+    } == {
+        "generator": False,
+        "operator": True,
+        "auditor": True,
+        "admin": True,
     }
 
 
-def test_secret_is_kept_nowhere_and_each_act_is_in_the_ledger(idle_stack, caplog):
+def test_secret_is_kept_nowhere_and_each_act_is_in_the_ledger(idle_stack, caplog, monkeypatch):
     caplog.set_level("INFO")
+    monkeypatch.setattr(caplog.handler, "formatter", JsonFormatter())
     issued = idle_stack.client.create_token("alice", "operator")
     assert works(idle_stack, issued.token)
     with pytest.raises(NotFound) as refusal:
@@ -37,7 +44,7 @@ def test_secret_is_kept_nowhere_and_each_act_is_in_the_ledger(idle_stack, caplog
     assert not works(idle_stack, issued.token)
     idle_stack.restart()
     kept = [path.read_bytes() for path in idle_stack.home.rglob("*") if path.is_file()]
-    assert issued.token not in str([kept, refusal.value, list(map(vars, caplog.records))])
+    assert issued.token not in str([kept, refusal.value, caplog.text])
     entries = map(json.loads, (idle_stack.home / "ledger.jsonl").read_text().splitlines())
     assert [entry["event"] for entry in entries] == ["token_create", "token_revoke"]
 
@@ -63,4 +70,6 @@ def test_second_token_under_one_name_cannot_approve_its_submission(stack):
     waiting = stack.client.wait(submitted.id)
     with pytest.raises(Forbidden):
         stack.client_as("operator", "alice").approve(waiting.id, waiting.digest)
-    assert stack.client_as("operator", "bob").approve(waiting.id, waiting.digest).state == "promoted"
+    assert (
+        stack.client_as("operator", "bob").approve(waiting.id, waiting.digest).state == "promoted"
+    )

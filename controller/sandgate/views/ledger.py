@@ -1,0 +1,45 @@
+"""Ledger entries, and what a verification of the record found."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field
+
+from sandgate.views import View
+
+
+class Entry(View):
+    format: int
+    seq: int
+    time: str
+    event: str
+    project: str | None
+    actor: str
+    details: dict[str, Any]
+    prev: str
+    signature: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str  # edited, dropped, reordered, torn, cut, replaced, version, active
+    file: str
+    message: str
+    seq: int | None = None
+
+
+class Verification(View):
+    """After a problem in the ledger, `entries` and `head` describe the good part before it."""
+
+    key_sha256: str
+    ok: bool = False
+    entries: int = 0
+    versions: int = 0
+    projects: int = 0
+    head: str | None = None
+    problems: list[Finding] = Field(default_factory=list)
+    notices: list[str] = Field(default_factory=list)  # files that the controller had to repair
+
+
+class Checked(Verification):
+    checked_at: str
