@@ -9,7 +9,18 @@ from fastapi.responses import JSONResponse, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from sandgate.api import backlog, candidates, choices, evidence, fleet, ledger, monitoring, notify, projects, tokens
+from sandgate.api import (
+    backlog,
+    candidates,
+    choices,
+    evidence,
+    fleet,
+    ledger,
+    monitoring,
+    notify,
+    projects,
+    tokens,
+)
 from sandgate.errors import ON_THE_WIRE, Busy
 from sandgate.project.reading import MAX_PROBLEMS, _explained
 from sandgate.service import Service

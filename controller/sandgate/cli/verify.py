@@ -55,9 +55,7 @@ def verify(
             say(f"Note: {notice}", fg="yellow")
         say("The record verifies." if result.ok else "The record does NOT verify.", bold=True)
         if result.ok:
-            say(
-                f"Entries: {result.entries}, versions: {result.versions}, projects: {result.projects}"
-            )
+            say(f"Entries: {result.entries} ({result.versions} versions)")
             say(f"Head:    {result.head or 'none yet'}")
             say(f"Key:     {result.key_sha256}")
     sys.exit(0 if result.ok else 1)

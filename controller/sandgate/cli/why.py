@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sandgate.cli.connection import connected
+from sandgate.cli.connection import connected, short_time
 from sandgate.cli.terminal import json_option, print_json, say
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def why(client: Client, candidate_id: str, as_json: bool) -> None:
 
     say(f"{candidate.id} in {candidate.project} is {candidate.state}.", bold=True)
     say(
-        f"\n{_time(candidate.created_at)}  submitted by {candidate.submitter}: "
+        f"\n{short_time(candidate.created_at)}  submitted by {candidate.submitter}: "
         f"{candidate.kind} from {candidate.generator}, on {candidate.parent_id}"
     )
     _detail("why", candidate.headline)
@@ -52,7 +52,10 @@ def _tell(choice: Choice) -> None:
     who = f"posted by {choice.source_agent}: " if choice.posted else ""
     chosen = "" if choice.chosen_option is None else f": {_text(choice.chosen_option)}"
     by = "" if choice.posted else f" ({choice.source_agent})"
-    say(f"{_time(choice.timestamp_utc)}  {who}{_text(choice.choice_type)}{chosen}{by}", bold=True)
+    say(
+        f"{short_time(choice.timestamp_utc)}  {who}{_text(choice.choice_type)}{chosen}{by}",
+        bold=True,
+    )
     _detail("saw", choice.perception_summary)
     if len(choice.options_considered) > 2:
         _detail("options", ", ".join(map(_text, choice.options_considered)))
@@ -70,7 +73,3 @@ def _text(value: object) -> str:
     """On one line, so that no text can pose as another record."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return " ".join(text.split())
-
-
-def _time(timestamp: str) -> str:
-    return timestamp[:19].replace("T", " ")
