@@ -157,17 +157,6 @@ def test_a_result_is_not_reused_for_anything_that_could_differ(runs, lanes):
             assert results.get(tx, scope, [replace(instance, **change)]) == [None]
 
 
-def test_a_regression_benchmark_and_the_latency_budget_reject(submit):
-    settings = '[regressions.old]\nkind = "cases"\npath = "old.jsonl"\n'
-    settings += "[evolution]\nmax_latency_p95_ms = 1000\n"
-    files = adder(settings, HALF_RIGHT + "\nplus = add")
-    files["old.jsonl"] = cases("plus", validation=4)
-    slow = "import time\ndef add(a, b): return time.sleep(1.01 * (a == 7003)) or a + b\nplus = add"
-    reports = submit(files, skill(), skill(slow), skill(RIGHT + "\nplus = add"))
-    assert [r.failed_checks for r in reports] == [["regression_benchmarks"], ["latency"], []]
-    assert "old: 0 of 4 solved, against the parent's 2" in reports[0].summary
-
-
 def test_a_graded_metric_takes_the_place_of_success(submit):
     judge = "return {'success': False, 'miss': abs(agent.add(instance['seed'], 1) - instance['seed'] - 9)}"  # noqa: E501
     files = seeded('[scorers]\nmetric = "miss"\nhigher_is_better = false', judge)

@@ -1,0 +1,108 @@
+"""Every kind of candidate, and the fifth and sixth checks, through `check` and through the queue."""
+
+import json
+import re
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from small_projects import HALF_RIGHT, RIGHT, adder, cases, skill, write
+from stack import Stack
+
+from sandgate.cli import sandgate
+from sandgate.pipeline.report import Report
+from sandgate_sandbox.policy import load_policy
+from sandgate_sandbox.queue.fleet import Fleet
+from sandgate_sandbox.queue.worker import Worker
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+# Project -> candidate -> the checks that it fails.
+EXPECTED = {
+    "reach": {"config_patch": []},
+    "cartpole": {"critic_rule": [], "recovery_rule": [], "policy_ref": []},
+    "sentiment": {"prompt": []},
+    "adder": {"skill": [], "forgetful": ["regression_benchmarks"], "slow": ["latency"]},
+}
+
+
+class Model(BaseHTTPRequestHandler):
+    """Knows a review's mood by its words, and rambles unless asked for one word."""
+
+    def do_POST(self):
+        system, review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
+        bad = re.search("hate|Terrible|worst|broke|Awful|boring|disapp|ugly", review["content"])
+        text = "Well, " * ("one word" not in system["content"]) + ("negative" if bad else "positive")
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"choices": [{"message": {"content": text}}]}).encode())
+
+
+@pytest.fixture
+def folders(tmp_path, monkeypatch, numeric_image):
+    """The examples with fewer seeds and a scripted model, and a project with checks 5 and 6."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/v1"
+        monkeypatch.setenv("SANDGATE_MODEL_URLS", url)
+        for name, size in (("reach", 16), ("cartpole", 6), ("sentiment", 0)):
+            settings = shutil.copytree(EXAMPLES / name, tmp_path / name) / "sandgate.toml"
+            text = re.sub(r"(?m)^(train|heldout) = \d+", r"\1 = 2", settings.read_text())
+            text = re.sub(r"(?m)^validation = \d+", f"validation = {size}", text)
+            settings.write_text(re.sub(r"http://\S+/v1", url, text))
+        settings = '[regressions.old]\nkind = "cases"\npath = "old.jsonl"\n'
+        settings += "[evolution]\nmax_latency_p95_ms = 1000\n"
+        files = adder(settings, HALF_RIGHT + "\nplus = add")
+        files["old.jsonl"] = cases("plus", validation=4)
+        slow = "import time\ndef add(a, b): return time.sleep(1.01 * (a == 7003)) or a + b"
+        sources = {"skill": RIGHT + "\nplus = add", "forgetful": RIGHT, "slow": slow + "\nplus = add"}
+        files |= {f"candidates/{n}.json": skill(s).model_dump_json() for n, s in sources.items()}
+        write(tmp_path / "adder", files)
+        yield tmp_path
+        server.shutdown()
+
+
+def candidate_files(folders, name):
+    return [folders / name / "candidates" / f"{each}.json" for each in EXPECTED[name]]
+
+
+def assert_as_expected(name, reports):
+    assert [report.failed_checks for report in reports] == list(EXPECTED[name].values())
+    assert [r.verdict == "passed" for r in reports] == [not f for f in EXPECTED[name].values()]
+    [best] = [report for report in reports if report.selected]
+    assert best.gate.wins >= 5
+    assert best.shadow.traces == (2 if name in ("reach", "cartpole") else 0)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_through_check(folders, name):
+    arguments = [folders / name, *candidate_files(folders, name), "--json"]
+    if name == "cartpole":
+        arguments += ["--artifact", folders / "cartpole/candidates/weights.json"]
+    done = CliRunner().invoke(sandgate, ["check", *map(str, arguments)], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    document = json.loads(done.stdout)
+    each = document.get("candidates", {"": document}).values()
+    assert_as_expected(name, [Report.model_validate(report) for report in each])
+
+
+def test_through_the_queue(folders, redis_url):
+    worker = Worker(redis_url, "kinds", [load_policy("default"), load_policy("numeric")], 100)
+    with ThreadPoolExecutor() as pool, Fleet(redis_url) as fleet:
+        pool.submit(worker.serve)
+        try:
+            with Stack(folders / "home", fleet.lanes) as stack:
+                client = stack.client
+                client.upload_artifact((folders / "cartpole/candidates/weights.json").read_bytes())
+                for name in EXPECTED:
+                    client.add_project(folders / name)
+                    drafts = [json.loads(p.read_text()) for p in candidate_files(folders, name)]
+                    ids = [each.id for each in client.submit(name, *drafts).candidates]
+                    reports = [client.review(client.wait(id, 120).id).report for id in ids]
+                    assert_as_expected(name, reports)
+                    assert reports[0].receipt.workers == ["kinds"]
+        finally:
+            worker.drain()
