@@ -12,7 +12,7 @@ from sandgate.store import imported, results
 from sandgate.store.imported import Recording
 from sandgate_sandbox import traces
 from sandgate_sandbox.errors import Cancelled
-from small_projects import HALF_RIGHT, RIGHT, adder, cases, project_of, seeded, skill
+from small_projects import HALF_RIGHT, RIGHT, adder, project_of, seeded, skill
 
 # Right on the validation seeds of `seeded`, and no better than the parent on any others.
 OVERFIT = "def add(a, b): return a + b - (a % 2 if a > 2e6 else 0)"

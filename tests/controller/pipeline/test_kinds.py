@@ -1,4 +1,4 @@
-"""Every kind of candidate, and the fifth and sixth checks, through `check` and through the queue."""
+"""Every kind, and the fifth and sixth checks, through `check` and through the queue."""
 
 import json
 import re
@@ -10,14 +10,14 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from small_projects import HALF_RIGHT, RIGHT, adder, cases, skill, write
-from stack import Stack
 
 from sandgate.cli import sandgate
 from sandgate.pipeline.report import Report
 from sandgate_sandbox.policy import load_policy
 from sandgate_sandbox.queue.fleet import Fleet
 from sandgate_sandbox.queue.worker import Worker
+from small_projects import HALF_RIGHT, RIGHT, adder, cases, skill, write
+from stack import Stack
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 # Project -> candidate -> the checks that it fails.
@@ -33,9 +33,13 @@ class Model(BaseHTTPRequestHandler):
     """Knows a review's mood by its words, and rambles unless asked for one word."""
 
     def do_POST(self):
-        system, review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
+        system, review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))[
+            "messages"
+        ]
         bad = re.search("hate|Terrible|worst|broke|Awful|boring|disapp|ugly", review["content"])
-        text = "Well, " * ("one word" not in system["content"]) + ("negative" if bad else "positive")
+        text = "Well, " * ("one word" not in system["content"]) + (
+            "negative" if bad else "positive"
+        )
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps({"choices": [{"message": {"content": text}}]}).encode())
@@ -58,7 +62,11 @@ def folders(tmp_path, monkeypatch, numeric_image):
         files = adder(settings, HALF_RIGHT + "\nplus = add")
         files["old.jsonl"] = cases("plus", validation=4)
         slow = "import time\ndef add(a, b): return time.sleep(1.01 * (a == 7003)) or a + b"
-        sources = {"skill": RIGHT + "\nplus = add", "forgetful": RIGHT, "slow": slow + "\nplus = add"}
+        sources = {
+            "skill": RIGHT + "\nplus = add",
+            "forgetful": RIGHT,
+            "slow": slow + "\nplus = add",
+        }
         files |= {f"candidates/{n}.json": skill(s).model_dump_json() for n, s in sources.items()}
         write(tmp_path / "adder", files)
         yield tmp_path

@@ -2,12 +2,12 @@ import json
 
 import pytest
 from click.testing import CliRunner
-from small_projects import adder, seeded, skill, write
-from stack import Stack
 
 from sandgate.cli import sandgate
 from sandgate.errors import Conflict, Forbidden, NotFound
 from sandgate_sandbox.errors import BadInput, PlatformFault
+from small_projects import adder, seeded, skill, write
+from stack import Stack
 
 CHATTY = "def add(a, b):\n    print('saw \\x1b[2J', a)\n    return a + b"
 LIVE = b'{"key": "live-1", "call": "add", "args": [5, 1], "reply": 5}'
@@ -44,7 +44,9 @@ def test_a_trace_has_its_calls_output_and_receipt(gated):
 
 def test_results_are_filtered_and_paged(gated):
     first = gated.client.results("adder", split="validation", success=False, limit=4)
-    rest = gated.client.results("adder", split="validation", success=False, cursor=first.next_cursor)
+    rest = gated.client.results(
+        "adder", split="validation", success=False, cursor=first.next_cursor
+    )
     keys = [result.key for result in first.items + rest.items]
     assert (keys, rest.next_cursor) == ([f"validation-{a}" for a in range(7001, 7012, 2)], None)
 
