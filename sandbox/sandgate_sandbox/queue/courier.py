@@ -13,7 +13,7 @@ from sandgate_sandbox.queue.channel import KEEP_SECONDS, replies_key
 from sandgate_sandbox.work import Result
 
 GROUP_SECONDS = 0.025  # results travel together, since a message costs far more than a result
-GRACE_SECONDS = 0.2  # an instance that ends by itself in this time leaves its containers usable
+CHECK_SECONDS = 0.2  # how soon a withdrawal is noticed while no result comes
 
 
 class Courier:
@@ -36,10 +36,10 @@ class Courier:
 
     def _carry(self) -> None:
         checked_at = time.monotonic()
-        while not self._stopped.wait(GRACE_SECONDS if self.withdrawn else GROUP_SECONDS):
+        while not self._stopped.wait(GROUP_SECONDS):
             if self.withdrawn:
                 self._abort()
-            elif not self._results.empty() or time.monotonic() - checked_at > GRACE_SECONDS:
+            elif not self._results.empty() or time.monotonic() - checked_at > CHECK_SECONDS:
                 self._send(None)
                 checked_at = time.monotonic()
 

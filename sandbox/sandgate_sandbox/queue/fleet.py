@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from typing import Self, cast
 
 from redis import RedisError
@@ -30,6 +31,7 @@ class Fleet:
         self.on_deferral = on_deferral
         self._redis = connect(redis_url)
         self._remotes: dict[str, RemoteLane] = {}
+        self._images: dict[str, str] = {}  # policy digest -> image id
         self._answers = True
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="fleet", daemon=True)
@@ -46,7 +48,7 @@ class Fleet:
         self._redis.close()
 
     def workers(self) -> list[Advert]:
-        adverts = [remote.advert for remote in list(self._remotes.values())]
+        adverts = [self._with_odd_images(remote.advert) for remote in list(self._remotes.values())]
         return sorted(adverts, key=lambda advert: advert.name)
 
     def ping(self) -> bool:
@@ -67,6 +69,7 @@ class Fleet:
             if self._answers:
                 log.warning("Redis does not answer; work waits for it: %s", error)
             adverts, self._answers = {}, False
+        self._choose_images(adverts.values())
         for worker_id in self._remotes.keys() - adverts.keys():
             remote = self._remotes.pop(worker_id)
             log.info("worker %r left", remote.name)
@@ -75,10 +78,32 @@ class Fleet:
         for worker_id, advert in adverts.items():
             if worker_id not in self._remotes:
                 log.info("worker %r joined", advert.name)
-                self._remotes[worker_id] = RemoteLane(self._redis, advert, self._deferred)
-                self.lanes.add(self._remotes[worker_id])
+                remote = RemoteLane(self._redis, advert, self._images, self._deferred)
+                self._remotes[worker_id] = remote
+                self.lanes.add(remote)
             elif self._remotes[worker_id].update(advert):
                 self.lanes.wake()
+
+    def _choose_images(self, adverts: Collection[Advert]) -> None:
+        """One image for each policy, so that a parent and its candidate never run on two.
+
+        It is the commonest, and it stays for as long as any worker has it.
+        """
+        offers = Counter(offer for advert in adverts for offer in advert.images.items())
+        for digest, image in sorted(offers, key=lambda offer: (-offers[offer], offer)):
+            if (digest, self._images.get(digest)) not in offers:
+                self._images[digest] = image
+                self.lanes.wake()
+
+    def _with_odd_images(self, advert: Advert) -> Advert:
+        odd = {
+            name: f"its image is {image:.19}, the fleet's is {self._images.get(digest, ''):.19}; "
+            "copy that one with `docker save` and `docker load`"
+            for name, (digest, image) in zip(advert.policies, advert.images.items(), strict=False)
+            if image != self._images.get(digest)
+        }
+        usable = [name for name in advert.policies if name not in odd]
+        return advert.model_copy(update={"policies": usable, "lacks": advert.lacks | odd})
 
     def _adverts(self) -> dict[str, Advert]:
         members = list(cast(set[bytes], self._redis.smembers(WORKERS)))

@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, cast
 
@@ -34,10 +34,17 @@ class RemoteLane:
     The job's key is the controller's lease: the worker stops when it is deleted or expires.
     """
 
-    def __init__(self, redis: Redis, advert: Advert, on_deferral: Callable[[Advert], None]) -> None:
+    def __init__(
+        self,
+        redis: Redis,
+        advert: Advert,
+        images: Mapping[str, str],
+        on_deferral: Callable[[Advert], None],
+    ) -> None:
+        """`images` is the fleet's image for each policy digest, and changes with the fleet."""
         self.name = advert.name
         self.advert = advert
-        self._redis = redis
+        self._redis, self._images = redis, images
         self._queue = WorkerQueue(advert.id, redis)
         self._on_deferral = on_deferral
         self._lock = threading.Lock()
@@ -62,7 +69,8 @@ class RemoteLane:
         return not (quiet or self._doubted or self._gone or self.advert.waiting)
 
     def holds(self, policy: Policy) -> bool:
-        return self._ready() and policy.digest in self.advert.images
+        image = self.advert.images.get(policy.digest)
+        return bool(image) and image == self._images.get(policy.digest) and self._ready()
 
     def image_id(self, policy: Policy) -> str:
         if image := self.advert.images.get(policy.digest):
@@ -116,8 +124,8 @@ class RemoteLane:
     def _replies(self, job_id: str) -> Iterator[Reply]:
         renewed_at = replied_at = time.monotonic()
         leased = True
-        while not self._aborted.is_set():
-            gone = self._gone  # read first: a worker that drains sends its last reply, then leaves
+        # A worker that has left is heard out: one that drains sends its last reply just before.
+        while (gone := self._gone) or not self._aborted.is_set():
             with redis_faults():
                 if time.monotonic() - renewed_at > 1:
                     leased = bool(self._redis.expire(Job.key_for(job_id), LEASE_SECONDS))

@@ -42,7 +42,7 @@ class Advert(Message):
     cpu: float  # of the whole host, in percent
     busy: bool  # it had work since its last beat
     waiting: str | None  # why it takes no job
-    policies: list[str]
+    policies: list[str]  # by name, in the order of `images`
     images: dict[Digest, str]  # policy digest -> image id
     lacks: dict[str, str]  # policy name -> why it cannot run it
 

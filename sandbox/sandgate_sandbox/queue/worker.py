@@ -7,13 +7,15 @@ webhook a job names. This loop imports nothing, and knows one kind of job.
 import logging
 import time
 from collections.abc import Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import cast
 
 from redis import AuthenticationError, RedisError
 from rq.exceptions import DequeueTimeout, NoSuchJobError
 from rq.job import Job
 
+from sandgate_sandbox import engine
+from sandgate_sandbox.container import sweep
 from sandgate_sandbox.errors import BadInput, Cancelled, PlatformFault, SandgateError
 from sandgate_sandbox.local import LocalLane
 from sandgate_sandbox.policy import Policy
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 
 CACHE_BYTES, CACHE_BUNDLES = 64 << 20, 256
 SURVEY_SECONDS = 5  # how soon a new image is noticed
+SWEEP_SECONDS = 60  # how soon a dead sibling's leftovers go
 RETRY_SECONDS = 1  # how soon an engine or a Redis that failed is tried again
 DRAINING = "it is stopping"
 
@@ -44,7 +47,7 @@ class Worker:
         self._heart = Heartbeat(self._redis, name, self._admission)
         self._queue = WorkerQueue(self._heart.advert.id, self._redis)
         self._bundles: dict[str, Bundle] = {}  # least recently used first
-        self._survey_at = 0.0
+        self._survey_at = self._sweep_at = 0.0
         self._draining = False
 
     def drain(self) -> None:
@@ -61,12 +64,15 @@ class Worker:
                     self._advertise_waiting()
                 elif time.monotonic() > self._survey_at:
                     self._survey()
+                elif time.monotonic() > self._sweep_at:
+                    self._sweep()
                 self._take_job(wait=not self._admission.reason)
             self._advertise_waiting()
             self._take_job(wait=False)  # hands back one that crossed with the news
         finally:
             self._heart.stop()
             self._lane.close()
+            self._sweep()
             self._redis.close()
 
     def _check_redis(self) -> None:
@@ -104,6 +110,11 @@ class Worker:
             for name, reason in lacks.items():
                 log.warning("cannot run policy %s: %s", name, reason)
         self._survey_at = time.monotonic() + (SURVEY_SECONDS if images else RETRY_SECONDS)
+
+    def _sweep(self) -> None:
+        self._sweep_at = time.monotonic() + SWEEP_SECONDS
+        with suppress(PlatformFault), engine.connect() as api:
+            sweep(api)
 
     def _take_job(self, wait: bool) -> None:
         try:

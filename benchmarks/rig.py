@@ -1,0 +1,133 @@
+"""Real processes that benchmarks and tests start, break and start again."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Self, TypeVar
+
+import docker
+import psutil
+
+from sandgate.host.processes import Daemon
+from sandgate_sandbox import engine
+from sandgate_sandbox.policy import load_policy
+
+T = TypeVar("T")
+
+
+def until(condition: Callable[[], T | None], what: str, seconds: float = 90) -> T:
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds:g} s for {what}")
+        time.sleep(0.02)
+    return value
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+class Process:
+    """A child that appends its output to `log`, and is killed on leaving a `with` block."""
+
+    def __init__(self, command: Sequence[str], log: Path, env: Mapping[str, str] | None = None):
+        self.command, self.log, self.env = command, log, {**os.environ, **(env or {})}
+        self.start()
+
+    def start(self) -> None:
+        with self.log.open("ab") as log:
+            self.child = subprocess.Popen(
+                self.command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+
+    def signal(self, number: int) -> None:
+        self.child.send_signal(number)
+
+    def kill(self) -> None:
+        self.child.kill()
+        self.child.wait()
+
+    def restart(self) -> None:
+        self.kill()
+        self.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+
+class RedisServer(Process):
+    """Keeps nothing across a restart. `url` is a socket in `folder`, whose path must be short."""
+
+    def __init__(self, folder: Path, *options: str, prefix: Sequence[str] = ()) -> None:
+        self._socket = folder / "redis.sock"
+        self.url = f"unix://{self._socket}"
+        own = ["--port", "0", "--unixsocket", str(self._socket), "--save", "", "--dir", str(folder)]
+        super().__init__([*prefix, "redis-server", *own, *options], folder / "redis.log")
+
+    def start(self) -> None:
+        self._socket.unlink(missing_ok=True)
+        super().start()
+        until(self._socket.exists, f"Redis to listen; see {self.log}")
+
+
+def sandgate(*arguments: str) -> list[str]:
+    return [sys.executable, "-m", "sandgate", *arguments]
+
+
+def start_worker(
+    redis_url: str, name: str, folder: Path, prefix: Sequence[str] = (), **env: str
+) -> Process:
+    """A worker that runs the default policy however busy the host is."""
+    command = [*prefix, *sandgate("worker", "--name", name, "--policy", "default")]
+    env = {"SANDGATE_REDIS_URL": redis_url, "SANDGATE_MAX_CPU_BEFORE_SIA": "100", **env}
+    return Process(command, folder / f"{name}.log", env)
+
+
+class Engine:
+    """A Docker engine of our own with a copy of the default image. Starting it takes root.
+
+    `prefix` is a command that enters the network namespace for it; by default it gets a new one.
+    """
+
+    def __init__(self, folder: Path, prefix: Sequence[str] = ("unshare", "--net")) -> None:
+        self.url = f"unix://{folder}/docker.sock"
+        self._folder, self._prefix = folder, prefix
+
+    def _command(self, action: str) -> None:
+        module = [sys.executable, "-m", "sandgate.host.private_engine"]
+        subprocess.run([*self._prefix, *module, action, str(self._folder), "0"], check=True)
+
+    def start(self) -> None:
+        self._command("start")
+
+    def stop(self) -> None:
+        self._command("stop")
+
+    def process(self) -> psutil.Process:
+        daemon = Daemon("engine", self._folder / "engine.json", self._folder / "engine.log")
+        return until(daemon.process, "the engine to run")
+
+    def client(self) -> docker.APIClient:
+        return docker.APIClient(self.url)
+
+    def __enter__(self) -> Self:
+        self.start()
+        try:
+            with engine.connect() as source, self.client() as own:
+                list(own.load_image(source.get_image(load_policy("default").image)))
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
