@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sandgate.cli.connection import connect
+from sandgate.cli.connection import connected
 from sandgate.cli.terminal import json_option, print_json, say, table
 from sandgate.text import visible
 
 if TYPE_CHECKING:
+    from sandgate.client import Client
     from sandgate.views.evidence import Trace, TracePair
 
 suite_option = click.option(
@@ -51,7 +52,9 @@ def trace() -> None:
 @click.option("--failed", is_flag=True, help="List only the instances that failed.")
 @click.option("--limit", type=click.IntRange(1), default=200, show_default=True, help="In a list.")
 @json_option
+@connected
 def show(
+    client: Client,
     of: str,
     key: str | None,
     parent: bool,
@@ -71,13 +74,15 @@ def show(
     if key is None:
         if parent or beside:
             raise click.UsageError("name the KEY of the instance to compare")
-        _list(of, limit, as_json, suite=suite, split=split, success=False if failed else None)
+        _list(
+            client, of, limit, as_json, suite=suite, split=split, success=False if failed else None
+        )
         return
     if parent or beside:
-        pair = connect().compare_traces(of, key, beside=beside, suite=suite)
+        pair = client.compare_traces(of, key, beside=beside, suite=suite)
         print_json(pair.model_dump(mode="json")) if as_json else _show_pair(pair)
     else:
-        one = connect().trace(of, key, suite=suite)
+        one = client.trace(of, key, suite=suite)
         print_json(one.model_dump(mode="json")) if as_json else _show_one(one)
 
 
@@ -86,14 +91,15 @@ def show(
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--replace", is_flag=True, help="Drop the traces imported before.")
 @json_option
-def import_(project: str, file: Path, replace: bool, as_json: bool) -> None:
+@connected
+def import_(client: Client, project: str, file: Path, replace: bool, as_json: bool) -> None:
     """Import production traces, which later candidates must replay without failing.
 
     FILE is JSON Lines, a call a line: {"key": "run-1", "call": "act", "args": [[0.2]], "reply": 1}
     """
     from sandgate.project.reading import MIB, read_bytes
 
-    done = connect().import_traces(
+    done = client.import_traces(
         project, read_bytes(file, 64 * MIB), replace=replace, source=file.name
     )
     summary = f"Imported {done.added} traces; {project} now has {done.total}."
@@ -103,9 +109,10 @@ def import_(project: str, file: Path, replace: bool, as_json: bool) -> None:
 @trace.command()
 @click.argument("project")
 @json_option
-def clear(project: str, as_json: bool) -> None:
+@connected
+def clear(client: Client, project: str, as_json: bool) -> None:
     """Drop a project's imported traces."""
-    done = connect().clear_traces(project)
+    done = client.clear_traces(project)
     print_json(done.model_dump()) if as_json else say(f"Dropped {done.traces} imported traces.")
 
 
@@ -113,9 +120,10 @@ def clear(project: str, as_json: bool) -> None:
 @click.argument("project")
 @click.option("--days", type=click.FloatRange(0), default=30, help="Keep newer ones. Default: 30.")
 @json_option
-def prune(project: str, days: float, as_json: bool) -> None:
+@connected
+def prune(client: Client, project: str, days: float, as_json: bool) -> None:
     """Drop old traces. Scores stay, and so does all evidence of versions and open candidates."""
-    done = connect().prune_traces(project, days)
+    done = client.prune_traces(project, days)
     print_json(done.model_dump()) if as_json else say(f"Dropped {done.traces} traces.")
 
 
@@ -124,13 +132,14 @@ def prune(project: str, days: float, as_json: bool) -> None:
 @click.argument("key")
 @suite_option
 @json_option
-def replay(of: str, key: str, suite: str, as_json: bool) -> None:
+@connected
+def replay(client: Client, of: str, key: str, suite: str, as_json: bool) -> None:
     """Run the stored instance KEY of a candidate, version or project again.
 
     Exits with 0 if the trace is reproduced exactly, timings aside, and 1 if not. The stored result
     stays as it is.
     """
-    found = connect().replay(of, key, suite=suite)
+    found = client.replay(of, key, suite=suite)
     if as_json:
         print_json(found.model_dump(mode="json"))
     elif found.reproduced:
@@ -143,13 +152,13 @@ def replay(of: str, key: str, suite: str, as_json: bool) -> None:
     sys.exit(0 if found.reproduced else 1)
 
 
-def _list(of: str, limit: int, as_json: bool, **filters: Any) -> None:
+def _list(client: Client, of: str, limit: int, as_json: bool, **filters: Any) -> None:
     from itertools import islice
 
     from sandgate.client.connection import every
 
     found = list(
-        islice(every(connect().results, of, limit=min(limit + 1, 1000), **filters), limit + 1)
+        islice(every(client.results, of, limit=min(limit + 1, 1000), **filters), limit + 1)
     )
     shown, more = found[:limit], len(found) > limit
     if as_json:

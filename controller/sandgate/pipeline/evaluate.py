@@ -112,7 +112,7 @@ class _Contest:
     def hold(self, entries: list[_Entry]) -> None:
         self.tried = self._allot("validation", entries)
         for entry in entries:
-            self._enter(entry, "shadow_replay")
+            self._enter(entry, "shadow_replay" if self._replays(entry) else "validate")
         # The parent goes first, so that no lane swaps containers in the middle of a candidate.
         self.train = self.benchmark.instances("train") if any(map(self._replays, entries)) else []
         self.runs.fill(self._run(self.parent), self.train, self.cancel)
@@ -236,8 +236,8 @@ class _Contest:
             return entry.reject([f"cpu_budget: {error}"], ["cpu_budget"])
 
     def _enter(self, entry: _Entry, stage: Stage) -> None:
-        entry.report.stage = stage
-        if self.on_stage:
+        left, entry.report.stage = entry.report.stage, stage
+        if self.on_stage and stage != left:
             self.on_stage(entry.index, stage)
 
     def _allot(

@@ -21,8 +21,8 @@ class Meter:
     def charge(self, result: Result) -> None:
         usage = self.usage
         usage.instances += 1
-        usage.cpu_seconds += result.cpu_seconds
-        usage.wall_seconds += result.wall_seconds
+        usage.cpu_seconds = _sum(usage.cpu_seconds, result.cpu_seconds)
+        usage.wall_seconds = _sum(usage.wall_seconds, result.wall_seconds)
         usage.peak_memory_bytes = max(usage.peak_memory_bytes, result.peak_memory_bytes)
         self.runtimes.add(result.runtime)
         self.workers.add(result.worker)
@@ -31,3 +31,8 @@ class Meter:
                 f"the candidate used more than {self.cpu_budget:g} s of CPU time, "
                 "the policy's candidate_cpu_seconds"
             )
+
+
+def _sum(total: float, seconds: float) -> float:
+    """In whole microseconds, so that the order in which results come makes no difference."""
+    return (round(total * 1e6) + round(seconds * 1e6)) / 1e6

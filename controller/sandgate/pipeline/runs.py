@@ -15,7 +15,7 @@ from sandgate.project.state import AgentState
 from sandgate.store import results
 from sandgate.store.database import Database
 from sandgate.store.results import Scope
-from sandgate_sandbox.errors import Cancelled
+from sandgate_sandbox.errors import Cancelled, PlatformFault
 from sandgate_sandbox.lanes import Lanes
 from sandgate_sandbox.work import Instance, Result, Trial
 
@@ -101,6 +101,8 @@ class Runs:
         try:
             with contextlib.closing(stream):
                 for result in stream:
+                    if result.image != run.scope.image:
+                        raise PlatformFault("the image changed during the evaluation")
                     gathered.append((instances[result.key], result))
                     size += len(result.trace) + len(result.stdout) + len(result.stderr)
                     self.executed += 1

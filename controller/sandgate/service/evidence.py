@@ -108,7 +108,7 @@ class Evidence:
                 f"the trace of {key!r} has been pruned, so there is nothing to reproduce"
             )
         instance = self._instance(caller, subject, old)
-        with self._running() as cancel:
+        with self.running() as cancel:
             image = lanes.image_id(subject.project.policy, cancel)
             run = plan(subject.project, subject.state, image, suite)
             [result] = lanes.run(run.trial, [instance], group=subject.project.name, cancel=cancel)
@@ -142,7 +142,7 @@ class Evidence:
                 return TrainScore(instances=len(instances), refused=reasons)
             state = apply(state, candidate, context.artifact)
         try:
-            with self._running() as cancel:
+            with self.running() as cancel:
                 found = context.runs.results(project, state, instances, cancel)
         except OverBudget as error:
             return TrainScore(instances=len(instances), refused=[str(error)])
@@ -242,7 +242,8 @@ class Evidence:
         )
 
     @contextlib.contextmanager
-    def _running(self) -> Iterator[threading.Event]:
+    def running(self) -> Iterator[threading.Event]:
+        """A slot for a run that a request waits on, and the event that ends it in time."""
         if not len(self._context.lanes):
             raise PlatformFault("no worker is running; start one with `sandgate up`")
         if not self._slots.acquire(blocking=False):

@@ -11,7 +11,7 @@ from sandgate.project.candidate import Candidate
 from sandgate.store import imported, results
 from sandgate.store.imported import Recording
 from sandgate_sandbox import traces
-from sandgate_sandbox.errors import Cancelled
+from sandgate_sandbox.errors import Cancelled, PlatformFault
 from small_projects import HALF_RIGHT, RIGHT, adder, project_of, seeded, skill
 
 # Right on the validation seeds of `seeded`, and no better than the parent on any others.
@@ -155,6 +155,16 @@ def test_a_result_is_not_reused_for_anything_that_could_differ(runs, lanes):
             assert results.get(tx, replace(scope, **{name: "other"}), [instance]) == [None]
         for change in ({"split": "train"}, {"task": "other"}, {"data": {}}):
             assert results.get(tx, scope, [replace(instance, **change)]) == [None]
+
+
+def test_results_from_another_image_are_a_fault_and_are_not_stored(runs):
+    project = project_of(adder())
+    instances = project.benchmark.instances("validation")[:1]
+    run = plan(project, project.base, "sha256:before-a-rebuild")
+    with pytest.raises(PlatformFault, match="image changed"):
+        runs.fill(run, instances, threading.Event())
+    with runs.db.read() as tx:
+        assert results.get(tx, run.scope, instances) == [None]
 
 
 def test_a_graded_metric_takes_the_place_of_success(submit):
