@@ -5,6 +5,7 @@ The fixture `stack` evaluates. `idle_stack` has no lanes, so what it accepts sta
 
 import contextlib
 import json
+import secrets
 import time
 
 import httpx
@@ -138,6 +139,22 @@ class Stack:
 def stack(tmp_path, lanes):
     with Stack(tmp_path / "home", lanes) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def shared_stack(tmp_path_factory, lanes):
+    with Stack(tmp_path_factory.mktemp("shared") / "home", lanes) as running:
+        yield running
+
+
+@pytest.fixture
+def own_project(shared_stack):
+    """Adds a project of this test's own to `shared_stack`, and gives its name."""
+
+    def add(evolution=""):
+        return shared_stack.add_project(f"p{secrets.token_hex(4)}", evolution).name
+
+    return add
 
 
 @pytest.fixture
