@@ -22,7 +22,7 @@ from sandgate.api import (
     tokens,
 )
 from sandgate.errors import ON_THE_WIRE, Busy
-from sandgate.project.reading import MAX_PROBLEMS, _explained
+from sandgate.project.reading import MAX_PROBLEMS, explained
 from sandgate.service import Service
 from sandgate.views import ErrorDocument, Problem
 from sandgate_sandbox.errors import SandgateError
@@ -77,7 +77,7 @@ async def _error_response(request: Request, error: Exception) -> Response:
         (status, code), message = known, str(error)
     elif isinstance(error, RequestValidationError):
         status, code = 422, "bad_input"
-        message = "; ".join(map(_explained, error.errors()[:MAX_PROBLEMS]))
+        message = "; ".join(map(explained, error.errors()[:MAX_PROBLEMS]))
     elif isinstance(error, HTTPException):
         status, code = error.status_code, "not_found" if error.status_code == 404 else "bad_input"
         message = f"{error.detail}; /openapi.json lists the routes"

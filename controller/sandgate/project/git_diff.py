@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from posixpath import basename
 
 from sandgate.project.diffs import split_lines
 from sandgate.project.reading import near_miss
@@ -81,11 +82,12 @@ def _parse(text: str, source: str) -> list[_File]:
             entries.append(_File(name, name))
         elif line.startswith("--- ") and at < len(lines) and lines[at].startswith("+++ "):
             if not entries or entries[-1].hunks:
-                old, new = _path(line[4:]), _path(lines[at][4:].rstrip("\r\n"))
-                entries.append(_File(old and (new or old), new))
+                entries.append(_plain_file(line[4:], lines[at][4:].rstrip("\r\n")))
             at += 1
         elif _NOT_TEXT.match(line):
             raise BadInput(f"{source}, line {at}: a candidate holds text, not binaries or links")
+        elif line.startswith("Only in "):
+            raise BadInput(f"{source}, line {at}: this file's text is left out; use diff -ruN")
         elif not entries:
             continue
         elif header := _HUNK.match(line):
@@ -104,6 +106,16 @@ def _parse(text: str, source: str) -> list[_File]:
     if not entries:
         raise BadInput(f"{source}: neither a JSON candidate nor a diff that changes a file")
     return entries
+
+
+def _plain_file(*headers: str) -> _File:
+    """`diff -u` compares `agent/x.py` with `copy/x.py`, or `x.py.orig` with `x.py`."""
+    old, new = map(_path, headers)
+    name = old if old and new and basename(old) == basename(new) else new or old
+    # With -N, it dates a missing file at the start of 1970.
+    absent = (re.search(r"^/dev/null|\t(1970-01-01|1969-12-31) ", header) for header in headers)
+    before, after = (None if missing else name for missing in absent)
+    return _File(before, after)
 
 
 def _read_hunk(header: re.Match[str], lines: list[str], at: int, entry: _File, source: str) -> int:

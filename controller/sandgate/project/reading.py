@@ -59,11 +59,11 @@ def validated(model: type[Model], data: Any, source: str) -> Model:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        problems = map(_explained, error.errors()[:MAX_PROBLEMS])
+        problems = map(explained, error.errors()[:MAX_PROBLEMS])
         raise BadInput(f"{source}: {'; '.join(problems)}") from None
 
 
-def _explained(problem: Mapping[str, Any]) -> str:
+def explained(problem: Mapping[str, Any]) -> str:
     message, given = problem["msg"].removeprefix("Value error, "), problem["input"]
     if problem["type"] == "missing":
         message = "this key is required"

@@ -122,3 +122,12 @@ def test_named_artifact_becomes_a_policy_ref(tmp_path):
     digest = hashlib.sha256(b"\xff").hexdigest()
     assert (candidate.kind, artifacts) == ("policy_ref", {digest: b"\xff"})
     assert candidate.patch == {"agent.artifacts.w": f"sha256:{digest}"}
+
+
+def test_plain_diff_of_two_folders_gives_the_edited_agent(folder):
+    parent = Parent.of(read_project(folder))
+    shutil.copytree(folder / "agent", folder / "copy")
+    (write(folder / "copy", {"skill.py": RIGHT, "new.py": "x = 1\n"}) / "gone.py").unlink()
+    subprocess.run("diff -ruN agent copy > change.diff", shell=True, cwd=folder)
+    files = read(parent, folder / "change.diff").files
+    assert files == {"skill.py": RIGHT, "new.py": "x = 1\n", "gone.py": None}
