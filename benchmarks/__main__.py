@@ -1,0 +1,37 @@
+"""`make bench`: measures Sandgate and its peers, and prints JSON. Run it on an idle machine."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from benchmarks import calls, chart, humaneval, stack
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        humaneval.peers,
+        humaneval.growth,
+        calls.calls,
+        stack.latency,
+        stack.candidates,
+        stack.admission,
+        stack.idle,
+    )
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("sections", nargs="*", help=f"some of: {', '.join(SECTIONS)} (default: all)")
+parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--chart", type=Path, help="draw the peers' rates into this SVG file")
+arguments = parser.parse_args()
+if unknown := set(arguments.sections) - set(SECTIONS):
+    parser.error(f"no such section: {', '.join(unknown)}")
+
+figures = {}
+for name in arguments.sections or SECTIONS:
+    figures[name] = SECTIONS[name](arguments.rounds)
+    print(name, json.dumps(figures[name]), file=sys.stderr)
+if arguments.chart and "peers" in figures:
+    arguments.chart.write_text(chart.bars(figures["peers"]))
+print(json.dumps(figures, indent=2))
