@@ -88,10 +88,12 @@ def llm_sandbox():
             return session.run(code).exit_code == 0
 
     try:
-        # Its sessions call `python`, which not every base image has.
+        # Its set-up makes this environment with pip, which needs a network.
+        venv = "/sandbox/.sandbox-venv/bin"
+        link = f"mkdir -p {venv} && ln -s $(command -v python3) {venv}/python"
         held = [pool.acquire() for _ in range(LANES)]
         for entry in held:
-            entry.container.exec_run("sh -c 'ln -s $(command -v python3) /usr/local/bin/python'")
+            entry.container.exec_run(["sh", "-c", link])
             pool.release(entry)
         yield each(judge)
     finally:
