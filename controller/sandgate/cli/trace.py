@@ -174,7 +174,7 @@ def _list(client: Client, of: str, limit: int, as_json: bool, **filters: Any) ->
                 r.status,
                 "yes" if r.success else "no",
                 r.calls,
-                r.detail[-80:],
+                _cut(r.detail.strip().rpartition("\n")[2], 80),
             )
             for r in shown
         )
@@ -216,6 +216,8 @@ def _show_pair(pair: TracePair) -> None:
 
 def _outcome(trace: Trace) -> str:
     ending = "solved" if trace.success else "not solved" if trace.status == "ok" else trace.status
+    if trace.success and trace.suite in ("shadow", "imported"):
+        ending = "no failure"  # a replay scores nothing
     return (
         f"{trace.of[:8]} on {trace.key} ({trace.split}): {ending}; "
         f"calls {trace.calls}, interventions {trace.interventions}"
