@@ -215,7 +215,7 @@ def _show_pair(pair: TracePair) -> None:
 
 
 def _outcome(trace: Trace) -> str:
-    ending = "solved" if trace.success else "not solved" if trace.status == "ok" else trace.status
+    ending = "solved" if trace.success else trace.status.replace("ok", "not solved")
     if trace.success and trace.suite in ("shadow", "imported"):
         ending = "no failure"  # a replay scores nothing
     return (
