@@ -169,7 +169,7 @@ def _active_problems(
 
 def _saved_head(head: str) -> tuple[int, str]:
     if not (match := re.fullmatch(r"([1-9][0-9]{0,17}):([0-9a-f]{64})", head.strip())):
-        raise BadInput(f"the head {head[:100]!r} is not SEQ:HASH as `sandgate verify` prints it")
+        raise BadInput(f"the head {head[:100]!r} is neither SEQ:HASH nor a file that holds it")
     return int(match[1]), match[2]
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import ipaddress
+import re
 import secrets
 from typing import Annotated, Literal, Self, get_args
 
@@ -12,9 +13,6 @@ from sandgate.views import Request, View
 Event = Literal["needs_approval", "promotion", "rollback", "queue_stalled"]
 
 
-_Address = Annotated[
-    str, Field(max_length=254, pattern=r"^[A-Za-z0-9.!#$%&'*+/=^_`{|}~-]+@[A-Za-z0-9.-]+$")
-]
 _Printable = Annotated[str, Field(max_length=1024, pattern=r"^[ -~]+$")]
 
 
@@ -29,6 +27,15 @@ def _signing_key(secret: str) -> str:
     if len(base64.b64decode(secret.removeprefix("whsec_"), validate=True)) < 24:
         raise ValueError("it must be whsec_ and the base64 of at least 24 bytes")
     return secret
+
+
+def _address(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9.!#$%&'*+/=^_`{|}~-]{1,64}@[A-Za-z0-9.-]{1,253}", text):
+        raise ValueError(f"{text[:100]!r} is not a bare address such as ops@example.com")
+    return text
+
+
+_Address = Annotated[str, AfterValidator(_address)]
 
 
 def _new_secret() -> str:
