@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 
 import docker
 import psutil
+import redis
 
 from sandgate.host.processes import Daemon
 from sandgate_sandbox import engine
@@ -74,9 +75,15 @@ class RedisServer(Process):
         super().__init__([*prefix, "redis-server", *own, *options], folder / "redis.log")
 
     def start(self) -> None:
-        self._socket.unlink(missing_ok=True)
         super().start()
-        until(self._socket.exists, f"Redis to listen; see {self.log}")
+        until(self._answers, f"Redis to answer; see {self.log}")
+
+    def _answers(self) -> bool:
+        try:
+            with redis.Redis.from_url(self.url) as client:
+                return bool(client.ping())
+        except redis.ConnectionError as error:
+            return isinstance(error, redis.AuthenticationError)
 
 
 def sandgate(*arguments: str) -> list[str]:
@@ -100,11 +107,11 @@ class Engine:
 
     def __init__(self, folder: Path, prefix: Sequence[str] = ("unshare", "--net")) -> None:
         self.url = f"unix://{folder}/docker.sock"
-        self._folder, self._prefix = folder, prefix
+        self.folder, self._prefix = folder, prefix
 
     def _command(self, action: str) -> None:
         module = [sys.executable, "-m", "sandgate.host.private_engine"]
-        subprocess.run([*self._prefix, *module, action, str(self._folder), "0"], check=True)
+        subprocess.run([*self._prefix, *module, action, str(self.folder), "0"], check=True)
 
     def start(self) -> None:
         self._command("start")
@@ -113,7 +120,7 @@ class Engine:
         self._command("stop")
 
     def process(self) -> psutil.Process:
-        daemon = Daemon("engine", self._folder / "engine.json", self._folder / "engine.log")
+        daemon = Daemon("engine", self.folder / "engine.json", self.folder / "engine.log")
         return until(daemon.process, "the engine to run")
 
     def client(self) -> docker.APIClient:

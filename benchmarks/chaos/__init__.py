@@ -1,0 +1,1 @@
+"""Drives candidates with known verdicts through a real stack while faults hit it."""

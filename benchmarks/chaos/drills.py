@@ -1,0 +1,104 @@
+"""Three single faults on a calm stack, where what follows can be timed."""
+
+import time
+from typing import Any
+
+from benchmarks.chaos import workload
+from benchmarks.chaos.stack import PATIENCE_SECONDS, WORKERS, Stack
+from benchmarks.rig import until
+from rq.exceptions import NoSuchJobError
+from rq.job import Job
+from rq.serializers import JSONSerializer
+
+PROJECT = "drills"
+RERUN_SECONDS, CANCEL_SECONDS = 15, 2
+
+
+def run(stack: Stack) -> dict[str, Any]:
+    workload.add_project(stack, PROJECT)
+    rerun, cancel = _kill_then_cancel(stack)
+    if rerun > RERUN_SECONDS:
+        stack.problems.append(f"a dead worker's job ran again only after {rerun:.1f} s")
+    if cancel > CANCEL_SECONDS:
+        stack.problems.append(f"cancelled work stopped only after {cancel:.1f} s")
+    return {
+        "seconds_until_a_dead_workers_job_ran_again": round(rerun, 1),
+        "seconds_until_cancelled_work_stopped": round(cancel, 1),
+        "workers_broken_before_set_aside": _break_workers(stack),
+    }
+
+
+def _submit_slow(stack: Stack, label: str) -> str:
+    patch = {"agent.params.pause": 3600, "agent.params.label": label}
+    return workload.submit(stack, PROJECT, label, patch)
+
+
+def _jobs(stack: Stack, label: str) -> dict[str, tuple[str, set[str]]]:
+    """The candidate's jobs that a worker has taken: id -> the worker's id, the instances."""
+    jobs = {}
+    for key in stack.redis.keys("rq:job:*"):
+        try:
+            job = Job.fetch(key.decode().rpartition(":")[2], stack.redis, JSONSerializer)
+        except NoSuchJobError:
+            continue
+        order = job.args[0]
+        taken = not stack.redis.exists(f"rq:queue:{job.origin}")
+        if taken and order["agent"]["config"].get("params", {}).get("label") == label:
+            keys = {instance["key"] for instance in order["batch"]}
+            jobs[job.id] = (job.origin.rpartition("-")[2], keys)
+    return jobs
+
+
+def _kill(stack: Stack, worker_id: str) -> None:
+    advert = stack.redis.get(f"sandgate:worker:{worker_id}") or b""
+    for name in WORKERS:
+        if f'"{name}"'.encode() in advert:
+            with stack.locks[name]:
+                stack.restart(name)
+
+
+def _kill_then_cancel(stack: Stack) -> tuple[float, float]:
+    candidate_id = _submit_slow(stack, "slow")
+    victim, lost = until(lambda: _jobs(stack, "slow"), "the job to start").popitem()[1]
+    started = time.monotonic()
+    _kill(stack, victim)
+    until(
+        lambda: any(by != victim and keys & lost for by, keys in _jobs(stack, "slow").values()),
+        "the job to run again",
+    )
+    rerun = time.monotonic() - started
+
+    time.sleep(2)  # its containers start
+    with stack.engine.client() as api:
+
+        def in_an_instance() -> bool:
+            """A container at rest has one process; an instance adds its own."""
+            with_processes = (api.top(c["Id"])["Processes"] for c in api.containers(quiet=True))
+            try:
+                return any(len(processes or []) > 1 for processes in with_processes)
+            except OSError:  # one went while we looked
+                return True
+
+        until(in_an_instance, "an instance to run")
+        started = time.monotonic()
+        stack.client.cancel(candidate_id)
+        until(lambda: not in_an_instance(), "the work to stop")
+    return rerun, time.monotonic() - started
+
+
+def _break_workers(stack: Stack) -> int:
+    """Kill every worker that takes one candidate's work, until the controller gives up on it."""
+    candidate_id, victims = _submit_slow(stack, "poison"), set()
+
+    def given_up() -> bool:
+        for worker_id in {by for by, _ in _jobs(stack, "poison").values()} - victims:
+            victims.add(worker_id)
+            _kill(stack, worker_id)
+        time.sleep(0.2)
+        return not stack.client.status(candidate_id).in_progress
+
+    until(given_up, "the candidate to be set aside", PATIENCE_SECONDS)
+    brief = stack.client.status(candidate_id)
+    if brief.state != "set_aside" or "stopped answering" not in brief.note:
+        stack.problems.append(f"a candidate that breaks workers is {brief.state}: {brief.note}")
+    return len(victims)

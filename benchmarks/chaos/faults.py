@@ -1,0 +1,216 @@
+"""The faults, and a schedule that spreads them over the submissions.
+
+The seed fixes which faults come, in what order and with what targets. Where each lands in the work
+is up to the machine, so every run tries new moments.
+"""
+
+import errno
+import os
+import random
+import signal
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from benchmarks.chaos.stack import PATIENCE_SECONDS, WORKERS, Stack
+from benchmarks.rig import until
+from docker.errors import APIError
+
+from sandgate_sandbox.queue.channel import LEASE_SECONDS
+
+AT_ONCE = 3
+# Queues each waiting reply and each waiting job a second time.
+_DOUBLE = """
+local count = 0
+for _, pattern in ipairs({'sandgate:replies:*', 'rq:queue:*'}) do
+    for _, key in ipairs(redis.call('KEYS', pattern)) do
+        for _, item in ipairs(redis.call('LRANGE', key, 0, -1)) do
+            redis.call('LINSERT', key, 'AFTER', item, item)
+            count = count + 1
+        end
+    end
+end
+return count
+"""
+
+
+def _kill(stack: Stack, name: str) -> None:
+    with stack.locks[name]:
+        stack.restart(name)
+
+
+def _stop(stack: Stack, name: str) -> None:
+    with stack.locks[name]:
+        stack.terminate(name)
+        stack.restart(name)
+
+
+def worker_killed(stack: Stack, draw: random.Random) -> None:
+    _kill(stack, draw.choice(WORKERS))
+
+
+def worker_stopped(stack: Stack, draw: random.Random) -> None:
+    _stop(stack, draw.choice(WORKERS))
+
+
+def controller_killed(stack: Stack, draw: random.Random) -> None:
+    _kill(stack, "controller")
+
+
+def controller_stopped(stack: Stack, draw: random.Random) -> None:
+    _stop(stack, "controller")
+
+
+def worker_paused(stack: Stack, draw: random.Random) -> None:
+    name = draw.choice(WORKERS)
+    with stack.locks[name]:
+        stack.processes[name].signal(signal.SIGSTOP)
+        time.sleep(LEASE_SECONDS + draw.uniform(0.5, 2))
+        stack.processes[name].signal(signal.SIGCONT)
+
+
+def redis_restarted(stack: Stack, draw: random.Random) -> None:
+    """Half the time it comes back with a snapshot that is a moment old."""
+    snapshot = stack.folder / "dump.rdb"
+    if draw.random() < 0.5:
+        stack.redis.save()
+        time.sleep(0.3)
+    stack.redis_server.kill()
+    time.sleep(draw.uniform(0, 2))
+    stack.redis_server.start()
+    snapshot.unlink(missing_ok=True)
+
+
+def redis_wiped(stack: Stack, draw: random.Random) -> None:
+    stack.redis.flushall()
+
+
+def results_doubled(stack: Stack, draw: random.Random) -> None:
+    """The controller is held for a moment, so that there are replies in Redis to double."""
+
+    def double() -> bool:
+        with stack.locks["controller"]:
+            controller = stack.processes["controller"]
+            controller.signal(signal.SIGSTOP)
+            try:
+                time.sleep(0.4)
+                count = stack.redis.eval(_DOUBLE, 0)
+            finally:
+                controller.signal(signal.SIGCONT)
+        time.sleep(0.2)
+        return bool(count)
+
+    until(double, "a reply to double", 20)
+
+
+def container_killed(stack: Stack, draw: random.Random) -> None:
+    def kill_some() -> bool:
+        killed = False
+        running = api.containers(quiet=True)
+        for container in draw.sample(running, min(len(running), draw.randint(1, 4))):
+            with suppress(APIError):  # it ended first
+                api.kill(container["Id"])
+                killed = True
+        return killed
+
+    with stack.engine.client() as api:
+        until(kill_some, "a container to kill", 20)
+
+
+def engine_restarted(stack: Stack, draw: random.Random) -> None:
+    if draw.random() < 0.5:
+        stack.engine.process().kill()
+    stack.engine.stop()
+    stack.engine.start()
+
+
+def disk_full(stack: Stack, draw: random.Random) -> None:
+    filler = stack.disk / "filler"
+    deadline = time.monotonic() + draw.uniform(2, 5)
+    with filler.open("wb", buffering=0) as file:
+        while time.monotonic() < deadline:  # also takes whatever is freed meanwhile
+            try:
+                file.write(bytes(1 << 20))
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
+                time.sleep(0.05)
+    os.unlink(filler)
+
+
+Fault = Callable[[Stack, random.Random], None]
+# Faults overlap unless they need the same thing.
+FAULTS: dict[Fault, str] = {
+    worker_killed: "workers",
+    worker_stopped: "workers",
+    worker_paused: "pause",
+    controller_killed: "controller",
+    controller_stopped: "controller",
+    redis_restarted: "redis",
+    redis_wiped: "redis",
+    results_doubled: "redis",
+    container_killed: "engine",
+    engine_restarted: "engine",
+    disk_full: "disk",
+}
+
+
+class Schedule:
+    """Keeps faults and submissions in step, so that neither is over before the other."""
+
+    def __init__(self, stack: Stack, faults: int, submissions: int, seed: int) -> None:
+        draw = random.Random(seed)
+        kinds = [kind for _ in range(faults) for kind in draw.sample(list(FAULTS), len(FAULTS))]
+        self._plan = [(kind, random.Random(draw.random())) for kind in kinds[:faults]]
+        self._stack, self._share = stack, submissions / (faults + 1)
+        self._submitted = self._started = 0
+        self._changed = threading.Condition()
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self.done: Counter[str] = Counter()
+        self.missed: Counter[str] = Counter()  # found nothing to hit
+        self._over = False
+
+    def before_submission(self) -> None:
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self._over or self._submitted < (self._started + 1) * self._share + 1
+            )
+            self._submitted += 1
+            self._changed.notify_all()
+
+    def run(self) -> None:
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            try:
+                list(pool.map(self._inject, range(len(self._plan))))
+            finally:
+                self.end()
+
+    def end(self) -> None:
+        with self._changed:
+            self._over = True
+            self._changed.notify_all()
+
+    def _inject(self, number: int) -> None:
+        fault, draw = self._plan[number]
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self._over or self._submitted >= (number + 1) * self._share,
+                2 * PATIENCE_SECONDS,
+            )
+            if self._over:
+                return
+        with self._locks[FAULTS[fault]]:
+            time.sleep(draw.uniform(0, 0.5))
+            with self._changed:
+                self._started += 1
+                self._changed.notify_all()
+            with (self._stack.folder / "faults.log").open("a") as log:
+                print(time.strftime("%FT%T"), number, fault.__name__, file=log)
+            try:
+                fault(self._stack, draw)
+                self.done[fault.__name__] += 1
+            except TimeoutError:
+                self.missed[fault.__name__] += 1
