@@ -1,6 +1,7 @@
 """Calls between the judge and the agent, on one lane: many small ones, and large ones."""
 
 from benchmarks.timing import spread
+
 from sandgate.host.setup import prepare
 from sandgate_sandbox.local import local_lanes
 from sandgate_sandbox.policy import load_policy

@@ -7,11 +7,10 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from human_eval.data import HUMAN_EVAL
-
 from benchmarks import stack
 from benchmarks.rig import sandgate
 from benchmarks.timing import LANES, PROBLEMS, command, jsonl, sample, samples, spread
+from human_eval.data import HUMAN_EVAL
 
 HERE = Path(__file__).parent
 SAMPLES = 1640

@@ -10,10 +10,10 @@ from unittest import mock
 
 import docker
 import psutil
-
 from benchmarks.peers import in_fresh_container
 from benchmarks.rig import sandgate
 from benchmarks.timing import LANES, PROBLEMS, command, jsonl, sample, seconds, spread, write
+
 from sandgate.client import Client
 from sandgate.host import stack
 from sandgate.settings import Settings

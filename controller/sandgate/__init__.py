@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sandgate.client import Client as Client
+    from sandgate.deploy import load_active as load_active
+    from sandgate.deploy import load_exported as load_exported
     from sandgate.project.candidate import Candidate as Candidate
     from sandgate.rules.scope import check_protected_scope as check_protected_scope
     from sandgate.sandbox import CallFailed as CallFailed
@@ -23,6 +25,8 @@ _EXPORTS = {
     "Sandbox": "sandgate.sandbox",
     "SandgateError": "sandgate_sandbox.errors",
     "check_protected_scope": "sandgate.rules.scope",
+    "load_active": "sandgate.deploy",
+    "load_exported": "sandgate.deploy",
 }
 __all__ = list(_EXPORTS)
 

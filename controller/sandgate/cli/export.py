@@ -1,0 +1,34 @@
+"""`sandgate export`: the active version as a folder."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from sandgate.cli.connection import connected, project_name
+from sandgate.cli.terminal import json_option, print_json, say
+
+if TYPE_CHECKING:
+    from sandgate.client import Client
+
+
+@click.command()
+@click.argument("project")
+@click.argument("folder", type=click.Path(path_type=Path))
+@json_option
+@connected
+def export(client: Client, project: str, folder: Path, as_json: bool) -> None:
+    """Write the active version to FOLDER: its files in agent/, and the rest in version.json.
+
+    `sandgate.load_exported(FOLDER)` verifies and loads it, with no controller.
+    """
+    from sandgate import deploy
+
+    active = client.active(project_name(client, project), contents=True)
+    deploy.export(active, folder)
+    if as_json:
+        print_json({"folder": str(folder), "manifest": active.manifest.model_dump(mode="json")})
+    else:
+        say(f"Wrote version {active.version.id} of {active.version.project} to {folder}")

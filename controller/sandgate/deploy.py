@@ -1,0 +1,151 @@
+"""Brings an approved version to production: into a folder, or into this process.
+
+Nothing here is sandboxed or shielded: this is the code that was approved.
+"""
+
+import atexit
+import os
+import shutil
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from sandgate.client import Client
+from sandgate.project.files import check_bundle, read_files
+from sandgate.project.reading import MIB, parse_json, read_bytes, validated
+from sandgate.project.state import AgentState
+from sandgate.store.files import write_whole
+from sandgate.views.projects import Active, Manifest
+from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.guest import agent
+from sandgate_sandbox.work import Agent, Bundle
+
+DESCRIPTION = "version.json"
+RUN_MANIFEST = "run_manifest.json"
+Place = str | os.PathLike[str]
+Chat = Callable[[Any], str]
+_loaded_from: list[str] = []
+
+
+class RunManifest(Manifest):
+    loaded_at: datetime
+    host: str
+    pid: int
+
+
+class Deployed:
+    """The version's functions, configured and under its rules, and its `manifest`."""
+
+    def __init__(self, functions: Mapping[str, Any], manifest: RunManifest) -> None:
+        self._functions, self.manifest = functions, manifest
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("_functions", ()):
+            raise AttributeError(f"the agent has no function {name!r}")
+        return self._functions[name]
+
+
+def load_active(
+    project: str,
+    client: Client | None = None,
+    *,
+    manifest: Place = RUN_MANIFEST,
+    chat: Chat | None = None,
+) -> Deployed:
+    """Fetch the active version, verify its digest, import it, and write the run manifest.
+
+    `chat` answers the agent's model calls. A later load replaces the modules of an earlier one.
+    """
+    return _load((client or Client()).active(project, contents=True), Path(manifest), chat)
+
+
+def load_exported(
+    folder: Place, *, manifest: Place = RUN_MANIFEST, chat: Chat | None = None
+) -> Deployed:
+    """`load_active` for a folder that `sandgate export` wrote. It needs no controller."""
+    return _load(_read(Path(folder)), Path(manifest), chat)
+
+
+def export(active: Active, folder: Path) -> None:
+    """Write `agent/` and `version.json`, in a new or empty folder or over an unedited export."""
+    bundle = _verified(active).bundle
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        _remove_export(folder)
+    _write(bundle, folder / "agent")
+    description = active.model_dump_json(indent=2, exclude={"version": {"contents"}})
+    write_whole(folder / DESCRIPTION, description.encode() + b"\n")
+
+
+def _remove_export(folder: Path) -> None:
+    if not (folder / DESCRIPTION).is_file():
+        raise BadInput(f"{folder} is not empty, and holds no earlier export; name another folder")
+    known = _verified(_read(folder)).bundle.files
+    for path in (folder / "agent").rglob("*"):
+        name = path.relative_to(folder / "agent").as_posix()
+        if not path.is_dir() and name not in known and "__pycache__" not in path.parts:
+            raise BadInput(f"{path} is not part of the earlier export, and would be lost")
+    shutil.rmtree(folder / "agent")
+
+
+def _read(folder: Path) -> Active:
+    path = folder / DESCRIPTION
+    active = validated(Active, parse_json(read_bytes(path, 64 * MIB), str(path)), str(path))
+    check_bundle(dict.fromkeys(active.version.files, b""), str(path))
+    active.version.contents = read_files(folder / "agent", active.version.files)
+    return active
+
+
+def _verified(active: Active) -> Agent:
+    version = active.version
+    state = AgentState(version.config, Bundle(version.contents or {}))
+    if state.digest != active.manifest.agent_digest:
+        raise BadInput(
+            f"the files and settings of version {version.id} have the digest {state.digest:.16}, "
+            f"not the approved {active.manifest.agent_digest:.16}: something changed them"
+        )
+    check_bundle(state.bundle.files, f"version {version.id}")
+    return state.agent
+
+
+def _write(bundle: Bundle, folder: Path) -> None:
+    try:
+        for name, data in bundle.files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+    except OSError as error:
+        raise BadInput(f"cannot write {error.filename}: {error.strerror}") from None
+
+
+def _load(active: Active, manifest_path: Path, chat: Chat | None) -> Deployed:
+    version = _verified(active)
+    # A private copy, so that what is imported is what was verified and nothing beside it.
+    folder = tempfile.mkdtemp(prefix="sandgate-agent-")
+    atexit.register(_clean_up, folder, os.getpid())
+    _write(version.bundle, Path(folder))
+    _forget_earlier()
+    _loaded_from.append(folder)
+    functions = vars(agent.load(folder, version.entry, version.config, chat))
+    run = {"loaded_at": datetime.now(UTC), "host": socket.gethostname(), "pid": os.getpid()}
+    manifest = RunManifest.model_validate(active.manifest.model_dump() | run)
+    write_whole(manifest_path, manifest.model_dump_json(indent=2).encode() + b"\n")
+    return Deployed(functions, manifest)
+
+
+def _forget_earlier() -> None:
+    """Else the new version would import the old one's helper modules."""
+    earlier = tuple(_loaded_from)
+    sys.path[:] = [entry for entry in sys.path if entry not in earlier]
+    for name, module in list(sys.modules.items()):
+        known = getattr(module, "__dict__", {})
+        place = known.get("__file__") or getattr(known.get("__path__"), "_path", [""])[0]
+        if str(place).startswith(earlier):
+            del sys.modules[name]
+
+
+def _clean_up(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # a forked server process must leave it to its parent
+        shutil.rmtree(folder, ignore_errors=True)

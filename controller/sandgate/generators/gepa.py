@@ -1,0 +1,57 @@
+"""A GEPA adapter: `gepa.optimize(adapter.seed, adapter.trainset(), adapter=adapter, ...)`."""
+
+import json
+from collections.abc import Mapping
+from importlib.metadata import version
+
+from gepa import EvaluationBatch
+
+from sandgate.client import Client
+from sandgate.generators.texts import Texts, feedback
+
+CALLS_SHOWN, CHARACTERS_SHOWN = 5, 4000
+Note = tuple[str, str]  # an instance's key, and how it went
+
+
+class Adapter(Texts):
+    """GEPA's components are the named files or prompts, and its data are the train keys."""
+
+    propose_new_texts = None  # GEPA's own reflection writes them
+
+    def __init__(self, project: str, *names: str, client: Client | None = None) -> None:
+        super().__init__(project, names, f"gepa@{version('gepa')}", client)
+
+    def trainset(self) -> list[str]:
+        return [result.key for result in self.score(self.seed).results]
+
+    def evaluate(
+        self, batch: list[str], candidate: dict[str, str], capture_traces: bool = False
+    ) -> EvaluationBatch[Note, str]:
+        score = self.score(candidate, batch)
+        found = {result.key: result for result in score.results}
+        outputs = [feedback(found[key]) if found else "; ".join(score.refused) for key in batch]
+        return EvaluationBatch(
+            outputs=outputs,
+            scores=[float(key in found and found[key].success) for key in batch],
+            trajectories=list(zip(batch, outputs, strict=True)) if capture_traces else None,
+        )
+
+    def make_reflective_dataset(
+        self,
+        candidate: dict[str, str],
+        eval_batch: EvaluationBatch[Note, str],
+        components_to_update: list[str],
+    ) -> Mapping[str, list[dict[str, str]]]:
+        records = [
+            {"Inputs": self._inputs(key), "Feedback": outcome}
+            for key, outcome in eval_batch.trajectories or []
+        ]
+        return dict.fromkeys(components_to_update, records)
+
+    def _inputs(self, key: str) -> str:
+        """The first calls that the judge made to the active version."""
+        events = (event for event in self.client.trace(self.project, key).events if "call" in event)
+        calls = [
+            {name: e[name] for name in ("call", "args", "kwargs") if name in e} for e in events
+        ]
+        return json.dumps(calls[:CALLS_SHOWN], ensure_ascii=False)[:CHARACTERS_SHOWN]
