@@ -98,7 +98,7 @@ class Projects:
             agent_exclude=project.settings.agent.exclude,
             allowed_kinds=list(evolution.allowed_kinds),
             protected=evolution.protected,
-            search={path: (each.low, each.high) for path, each in evolution.search.items()},
+            search={path: [each.low, each.high] for path, each in evolution.search.items()},
         )
         if caller.role in access.REVIEWERS:
             detail.settings = project.settings.model_dump(mode="json")

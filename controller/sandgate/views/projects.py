@@ -31,7 +31,7 @@ class ProjectDetail(ProjectSummary):
     agent_exclude: list[str]
     allowed_kinds: list[str]
     protected: list[str]
-    search: dict[str, tuple[float, float]]
+    search: dict[str, list[float]]  # low and high, by path
     # Generators get none of the rest.
     settings: dict[str, Any] | None = None
     instances: dict[str, int] | None = None  # by split
