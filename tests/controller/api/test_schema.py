@@ -11,6 +11,7 @@ from schemathesis.specs.openapi.checks import response_schema_conformance
 from stack import reach
 
 EXAMPLES = int(os.environ.get("SANDGATE_FUZZ_EXAMPLES", "6"))
+schemathesis.serializer.alias("application/x-ndjson", "application/octet-stream")
 
 
 def test_no_request_drawn_from_the_schema_gives_a_server_error(idle_stack):
