@@ -153,7 +153,7 @@ def candidates(rounds):
 
 
 def idle(rounds):
-    """The controller, Redis, two workers and the containers that they keep ready, after a script."""
+    """The controller, Redis, two workers and their waiting containers, after a script."""
     with running() as (client, folder):
         client.run("")
         time.sleep(2)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from importlib.metadata import version
 
-from gepa import EvaluationBatch
+from gepa.core.adapter import EvaluationBatch
 
 from sandgate.client import Client
 from sandgate.generators.texts import Texts, feedback
