@@ -7,10 +7,19 @@ if TYPE_CHECKING:
     from sandgate.client import Client as Client
     from sandgate.deploy import load_active as load_active
     from sandgate.deploy import load_exported as load_exported
+    from sandgate.loop.campaign import run_cycle as run_cycle
+    from sandgate.loop.cycle import Goal as Goal
+    from sandgate.loop.cycle import improvement_cycle as improvement_cycle
+    from sandgate.loop.llm import LLMProposer as LLMProposer
+    from sandgate.loop.numeric import NumericProposer as NumericProposer
+    from sandgate.loop.proposer import Proposer as Proposer
+    from sandgate.pipeline.diagnosis import diagnose as diagnose
     from sandgate.project.candidate import Candidate as Candidate
     from sandgate.rules.scope import check_protected_scope as check_protected_scope
     from sandgate.sandbox import CallFailed as CallFailed
     from sandgate.sandbox import Sandbox as Sandbox
+    from sandgate.views.loop import CycleReport as CycleReport
+    from sandgate.views.loop import Diagnosis as Diagnosis
     from sandgate_sandbox.errors import BadInput as BadInput
     from sandgate_sandbox.errors import PlatformFault as PlatformFault
     from sandgate_sandbox.errors import SandgateError as SandgateError
@@ -21,12 +30,21 @@ _EXPORTS = {
     "CallFailed": "sandgate.sandbox",
     "Candidate": "sandgate.project.candidate",
     "Client": "sandgate.client",
+    "CycleReport": "sandgate.views.loop",
+    "Diagnosis": "sandgate.views.loop",
+    "Goal": "sandgate.loop.cycle",
+    "LLMProposer": "sandgate.loop.llm",
+    "NumericProposer": "sandgate.loop.numeric",
     "PlatformFault": "sandgate_sandbox.errors",
+    "Proposer": "sandgate.loop.proposer",
     "Sandbox": "sandgate.sandbox",
     "SandgateError": "sandgate_sandbox.errors",
     "check_protected_scope": "sandgate.rules.scope",
+    "diagnose": "sandgate.pipeline.diagnosis",
+    "improvement_cycle": "sandgate.loop.cycle",
     "load_active": "sandgate.deploy",
     "load_exported": "sandgate.deploy",
+    "run_cycle": "sandgate.loop.campaign",
 }
 __all__ = list(_EXPORTS)
 

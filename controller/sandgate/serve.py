@@ -11,6 +11,7 @@ import uvicorn
 
 from sandgate.api.app import create_app
 from sandgate.home import address_file
+from sandgate.loop.autopilot import Autopilot
 from sandgate.service import Service
 from sandgate.settings import Settings
 from sandgate.store import files
@@ -37,7 +38,8 @@ def serve(settings: Settings) -> None:
         max_queue_depth=settings.max_queue_depth,
         drain_seconds=DRAIN_SECONDS,
     )
-    with fleet, service, listening(service, settings.host, settings.port) as url:
+    api = listening(service, settings.host, settings.port)
+    with fleet, service, api as url, Autopilot(service):
         log.info("listening on %s; the tokens are in %s", url, settings.home / "tokens")
         stop.wait()
         log.info("stopping")

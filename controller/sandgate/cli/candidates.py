@@ -123,7 +123,7 @@ def show(client: Client, candidate_id: str, as_json: bool) -> None:
     if as_json:
         print_json(review.model_dump(mode="json"))
     else:
-        _show(review)
+        show_review(review)
 
 
 @click.command()
@@ -186,7 +186,7 @@ def _conclude(client: Client, done: list[CandidateSummary], as_json: bool) -> No
         if len(done) > 1:
             _table(done)
             say()
-        _show(review, change=False)
+        show_review(review, change=False)
     sys.exit(_code(best))
 
 
@@ -220,7 +220,7 @@ def _cut(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
-def _show(review: Review, change: bool = True) -> None:
+def show_review(review: Review, change: bool = True, hint: bool = True) -> None:
     from sandgate.cli.review import show_report
 
     decided = f" by {review.decided_by}" if review.decided_by else ""
@@ -251,7 +251,7 @@ def _show(review: Review, change: bool = True) -> None:
         say("It needs a person, because", bold=True, underline=True)
         for reason in review.escalations:
             say(f"- {reason}")
-    if review.state in _NEXT:
+    if hint and review.state in _NEXT:
         say(f"\n{_NEXT[review.state].format(id=review.id[:8])}")
 
 

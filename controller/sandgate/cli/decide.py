@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from sandgate.cli.backlog import approve_item, is_item, reject_item
 from sandgate.cli.candidates import follow, id_argument, reason_option, timeout_option, wait_option
 from sandgate.cli.connection import connected, project_argument, project_name
 from sandgate.cli.terminal import json_option, print_json, say
@@ -23,7 +24,9 @@ if TYPE_CHECKING:
 def approve(
     client: Client, candidate_id: str, digest: str | None, reason: str, as_json: bool
 ) -> None:
-    """Promote a waiting candidate. Read `sandgate show ID` first."""
+    """Promote a waiting candidate, or approve a backlog item. Read `sandgate show ID` first."""
+    if is_item(candidate_id):
+        return approve_item(client, candidate_id, digest, reason, as_json)
     # A candidate never changes, so its id pins its digest too.
     brief = client.status(candidate_id)
     done = client.approve(brief.id, brief.digest if digest is None else digest, reason)
@@ -39,7 +42,9 @@ def approve(
 @json_option
 @connected
 def decline(client: Client, candidate_id: str, reason: str, as_json: bool) -> None:
-    """Turn down a waiting candidate. Generators do not see the reason."""
+    """Turn down a waiting candidate or a backlog item. Generators do not see the reason."""
+    if is_item(candidate_id):
+        return reject_item(client, candidate_id, reason, as_json)
     done = client.decline(candidate_id, reason)
     if as_json:
         print_json(done.model_dump(mode="json"))

@@ -4,6 +4,7 @@ from sandgate.client.backlog import BacklogCalls
 from sandgate.client.candidates import CandidateCalls
 from sandgate.client.choices import ChoiceCalls
 from sandgate.client.connection import every
+from sandgate.client.cycles import CycleCalls
 from sandgate.client.evidence import EvidenceCalls
 from sandgate.client.fleet import FleetCalls
 from sandgate.client.ledger import LedgerCalls
@@ -18,6 +19,7 @@ class Client(
     ProjectCalls,
     CandidateCalls,
     BacklogCalls,
+    CycleCalls,
     EvidenceCalls,
     LedgerCalls,
     ChoiceCalls,

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Self
 
 from sandgate.errors import Unauthenticated
 from sandgate.service.backlog import Backlog
+from sandgate.service.briefings import Briefings
 from sandgate.service.candidates import Candidates
 from sandgate.service.choices import Choices
 from sandgate.service.context import Context
+from sandgate.service.cycles import Cycles
 from sandgate.service.decisions import Decisions
 from sandgate.service.evaluator import Evaluator
 from sandgate.service.evidence import Evidence
@@ -60,6 +62,8 @@ class Service:
             self.registry = Registry(context)
             self.backlog = Backlog(context)
             self.evidence = Evidence(context)
+            self.briefings = Briefings(context, self.evidence)
+            self.cycles = Cycles(context)
             self.traces = Traces(context)
             self.workers = Workers(context, fleet)
             self.ledger = Ledger(context)

@@ -2,10 +2,9 @@
 
 import sqlite3
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sandgate.errors import Busy, Conflict, Forbidden
-from sandgate.project.candidate import Candidate
 from sandgate.project.definition import Project
 from sandgate.project.reading import near_miss
 from sandgate.project.state import AgentState, module_of
@@ -150,8 +149,8 @@ def choose(
     chosen: str,
     options: Sequence[Any],
     why: str,
-) -> choices.Choice:
-    return choices.record(
+) -> None:
+    choices.record(
         tx,
         source_agent=source,
         choice_type=choice_type,
@@ -192,6 +191,17 @@ def follow(tx: sqlite3.Connection, item: Item, candidate_id: str) -> None:
     choose(tx, item, SOURCE, "backlog_status", status, [status], f"{record.id} is {record.state}")
 
 
+def out_of_reach(project: Project, *, file: str = "", path: str = "") -> list[str]:
+    """Why no candidate may change this file or, if none is given, this config path."""
+    probe = _Probe({}, {file: ""}) if file else _Probe({path: 0}, {})
+    return check_protected_scope(probe, project.protected)
+
+
+class _Probe(NamedTuple):
+    patch: dict[str, int]
+    files: dict[str, str]
+
+
 def _on_candidate(tx: sqlite3.Connection, record: Record) -> None:
     if record.state == "waiting" and record.origin_id:  # its stale change has passed again
         items = backlog.where(tx, candidate_id=record.origin_id)
@@ -227,8 +237,6 @@ def _component(project: Project, active: AgentState, target: str) -> str:
             f"target_component_path: the agent has no setting, file or module {target!r}"
             + near_miss(name, known)
         )
-    patch, changed = ({}, {file: ""}) if file else ({path or name: 0}, {})
-    probe = Candidate(kind="skill", generator="probe@1", patch=patch, files=changed)
-    if reasons := check_protected_scope(probe, project.protected):
+    if reasons := out_of_reach(project, file=file, path=path or name):
         raise BadInput(f"target_component_path: {reasons[0]}")
     return file or path or name

@@ -1,0 +1,150 @@
+"""`sandgate backlog`, and what `approve` and `reject` do with an item's id."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+from sandgate.cli.connection import connected, field, project_name, project_option, short_time
+from sandgate.cli.terminal import json_option, print_json, say, table
+from sandgate.rules.backlog import WHOLE_AGENT, Status
+from sandgate_sandbox.errors import BadInput
+
+if TYPE_CHECKING:
+    from sandgate.client import Client
+    from sandgate.views.backlog import BacklogItem
+
+SHORT_DIGEST = 12
+
+
+class _ListsByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        bare = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
+        return super().parse_args(ctx, ["list", *args] if bare else args)
+
+
+@click.group(cls=_ListsByDefault)
+def backlog() -> None:
+    """List and add suggestions for the loop. `approve` and `reject` take an item's id."""
+
+
+@backlog.command("list")
+@project_option
+@click.option("--status", type=click.Choice(get_args(Status), case_sensitive=False))
+@click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
+@json_option
+@connected
+def list_(
+    client: Client, project: str | None, status: Status | None, limit: int, as_json: bool
+) -> None:
+    """List items, newest first. This is the default."""
+    from sandgate.client import every
+
+    name = project and project_name(client, project)
+    found = every(client.backlog, name, status, limit=min(limit, 1000))
+    items = list(itertools.islice(found, limit))
+    if as_json:
+        print_json([item.model_dump(mode="json") for item in items])
+    elif not items:
+        say('There is no such item. `sandgate backlog add PROJECT "SUGGESTION"` adds one.')
+    else:
+        header = ("ID", "PROJECT", "STATUS", "PRIORITY", "TARGET", "SUGGESTION")
+        table(header, map(_row, items))
+
+
+@backlog.command()
+@click.argument("project")
+@click.argument("suggestion")
+@click.option(
+    "--target", default=WHOLE_AGENT, help="A setting, file or module.  [default: the whole agent]"
+)
+@click.option("--priority", type=int, default=0, show_default=True, help="Higher goes first.")
+@click.option("--critical", is_flag=True, help="Ask a person before any work.")
+@json_option
+@connected
+def add(
+    client: Client,
+    project: str,
+    suggestion: str,
+    target: str,
+    priority: int,
+    critical: bool,
+    as_json: bool,
+) -> None:
+    """Add a suggestion to PROJECT's backlog."""
+    name = project_name(client, project)
+    item = client.suggest(name, suggestion, target, priority=priority, is_critical_target=critical)
+    _tell(item, as_json, f"Added {item.id} to the backlog of {item.project}.")
+    if (settings := client.project(name).settings) and not settings["evolution"]["enabled"]:
+        hint = "set `enabled = true` under [evolution], and run `sandgate project update`"
+        say(f"Warning: the loop is off for {item.project}; {hint}", err=True, fg="yellow")
+
+
+@backlog.command()
+@click.argument("item_id", metavar="ID")
+@json_option
+@connected
+def show(client: Client, item_id: str, as_json: bool) -> None:
+    """Show an item, with the diff and evidence of a change that waits."""
+    from sandgate.cli.candidates import show_review
+
+    item = client.item(item_id)
+    _tell(item, as_json, f"{item.id} of {item.project}: {item.status}", bold=True)
+    if as_json:
+        return
+    field("Because", item.note)
+    field("Suggestion", item.suggestion)
+    field("Target", item.target_component_path + " (critical)" * item.is_critical_target)
+    field("Priority", item.priority)
+    field("Added", f"{short_time(item.created_at)} by {item.source}")
+    field("Approved by", item.work_approved_by)
+    field("Cycle", item.cycle_id and f"{item.cycle_id}: {item.outcome or 'running'}")
+    field("Candidate", item.candidate_id)
+    if (asked := item.approval_details) and asked.candidate_id:
+        say()
+        show_review(client.review(asked.candidate_id))
+    elif asked:
+        say(f"\n`sandgate approve {item.id}` lets work start; `sandgate reject {item.id}` ends it.")
+
+
+def is_item(some_id: str) -> bool:
+    return some_id.strip().lower().startswith("item-")
+
+
+def approve_item(
+    client: Client, item_id: str, digest: str | None, reason: str, as_json: bool
+) -> None:
+    # An item's id pins no change, so the second approval must name what was reviewed.
+    asked = client.item(item_id).approval_details
+    if asked and asked.digest:
+        if digest is None:
+            raise BadInput(
+                f"{item_id} has a change now. Read `sandgate backlog show {item_id}`, then run "
+                f"`sandgate approve {item_id} --digest {asked.digest[:SHORT_DIGEST]}`"
+            )
+        if len(digest) >= SHORT_DIGEST and asked.digest.startswith(digest):
+            digest = asked.digest
+    item = client.approve_item(item_id, digest, reason)
+    done = f"Promoted {item.candidate_id}" if digest else "Work may start"
+    _tell(item, as_json, f"{done}. {item.id} is {item.status}.")
+
+
+def reject_item(client: Client, item_id: str, reason: str, as_json: bool) -> None:
+    item = client.reject_item(item_id, reason)
+    _tell(item, as_json, f"{item.id} is {item.status}.")
+
+
+def _tell(item: BacklogItem, as_json: bool, text: str, **style: Any) -> None:
+    if as_json:
+        print_json(item.model_dump(mode="json"))
+    else:
+        say(text, **style)
+
+
+def _row(item: BacklogItem) -> tuple[object, ...]:
+    stage = f" ({item.approval_details.stage})" if item.approval_details else ""
+    text = item.suggestion if len(item.suggestion) <= 60 else f"{item.suggestion[:57]}..."
+    target = item.target_component_path[:40]
+    return item.id, item.project, item.status + stage, item.priority, target, text

@@ -1,0 +1,68 @@
+"""`sandgate demo`."""
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from itertools import count
+
+import click
+
+from sandgate.cli.terminal import json_option, print_json, say, table
+
+
+@click.command()
+@json_option
+def demo(as_json: bool) -> None:
+    """Take an example from diagnosis to rollback, through the API, Redis, workers and Docker.
+
+    Starts the stack if it is not up, and leaves it up, with one candidate waiting for you.
+    """
+    from sandgate import demo as script
+    from sandgate.client import Client
+    from sandgate.home import token_file
+    from sandgate.host import stack
+    from sandgate.host.setup import prepare_for_workers
+    from sandgate.settings import Settings
+
+    settings, steps = Settings(), count(1)
+
+    def rows(header: Sequence[str], body: Sequence[Sequence[object]]) -> None:
+        say()
+        table(header, body)
+
+    def waiting(why: str) -> None:
+        say(f"Waiting: {why}", err=True, fg="yellow")
+
+    stage = script.Stage(
+        lambda text: say(f"\n{next(steps)}. {text}", bold=True), say, rows, waiting
+    )
+    if as_json:
+        stage = script.Stage(lambda _: None, lambda _: None, lambda *_: None, waiting)
+
+    prepare_for_workers()
+    started = time.monotonic()
+    running = stack.up(settings, stack.cores())
+    stage.line(f"Sandgate is up at {running.address}. Workers: {running.workers}.")
+    # The demo plays each role in turn, so it takes the data folder's tokens and no other.
+    os.environ.pop("SANDGATE_TOKEN", None)
+    with Client(running.address, home=settings.home) as client:
+        result = script.run(client, stage)
+    seconds, candidate = time.monotonic() - started, result["waiting"]["id"]
+    url, token = f"{running.address}/console/candidates/{candidate}", token_file("operator")
+    if as_json:
+        print_json(result | {"review_url": url, "token_file": str(token), "seconds": seconds})
+        return
+    say(f"\nDone in {seconds:.0f} s. The code candidate waits for you.", bold=True, fg="green")
+    say(f"  Review it:     {url}")
+    say(f"  Sign in with:  the token in {token}")
+    say(f"  Or here:       {_command()} show {candidate[:8]}")
+    say(f"  Its story:     {_command()} why {candidate[:8]}")
+    say(f"  To stop:       {_command()} down")
+
+
+def _command() -> str:
+    """After `make demo`, `sandgate` is not on the PATH."""
+    named = os.path.basename(sys.argv[0]) == "sandgate"
+    return "sandgate" if shutil.which("sandgate") or not named else os.path.relpath(sys.argv[0])

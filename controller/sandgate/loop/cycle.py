@@ -1,0 +1,270 @@
+"""One improvement cycle: take a turn, diagnose, propose, submit, wait for the verdicts, report.
+
+The cycle keeps nothing of its own. Its id is its submission's idempotency key, so a cycle that is
+run again after a kill finds its candidates and waits for them, and proposes no others.
+"""
+
+import contextlib
+import json
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from sandgate.errors import Conflict, Forbidden
+from sandgate.loop.controller import Controller
+from sandgate.loop.numeric import NumericProposer
+from sandgate.loop.proposer import CURRENT, Proposal, Proposer, Running
+from sandgate.pipeline.report import excerpt
+from sandgate.project.candidate import Candidate
+from sandgate.project.reading import validated
+from sandgate.rules.backlog import WHOLE_AGENT
+from sandgate.views.loop import Briefing, CycleReport, CycleStatus, Diagnosis, Turn
+from sandgate_sandbox.errors import Cancelled, PlatformFault, SandgateError
+
+T = TypeVar("T")
+
+MAX_CANDIDATES = 100
+OPTIONS_LOGGED = 20
+TICK_SECONDS = 0.25  # how soon a running cycle notices a stop
+RETRY_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What a backlog item asks of a cycle."""
+
+    target: str = WHOLE_AGENT  # a dotted path under `agent`, or a file
+    suggestion: str = ""
+    critical: bool = False  # flags every candidate as critical
+
+
+def improvement_cycle(
+    controller: Controller,
+    project: str,
+    proposer: Proposer | None = None,
+    *,
+    cycle_id: str | None = None,
+    goal: Goal | None = None,
+    max_candidates: int = MAX_CANDIDATES,
+    stop: threading.Event | None = None,
+    on_wait: Callable[[str], object] | None = None,
+) -> CycleReport:
+    """Run one cycle, by default with the numeric search. Pass a `cycle_id` again to resume it.
+
+    `on_wait` hears why the cycle is held up. Setting `stop` raises `Cancelled`, and leaves the
+    cycle's candidates to the gate.
+    """
+    cycle = _Cycle(
+        controller,
+        project,
+        proposer or NumericProposer(),
+        cycle_id or f"cycle-{secrets.token_hex(6)}",
+        goal or Goal(),
+        min(max_candidates, MAX_CANDIDATES),
+        on_wait,
+    )
+    return cycle.run(stop or threading.Event())
+
+
+@dataclass
+class _Cycle:
+    controller: Controller
+    project: str
+    proposer: Proposer
+    id: str
+    goal: Goal
+    max_candidates: int
+    on_wait: Callable[[str], object] | None
+    halt: threading.Event = field(default_factory=threading.Event)
+    remarks: list[str] = field(default_factory=list)
+    ending: CycleStatus | None = None  # if it is not for the verdicts to say
+    diagnosis: Diagnosis | None = None
+    parent_id: str = ""
+
+    def run(self, stop: threading.Event) -> CycleReport:
+        turn = self._patiently(stop, self.controller.begin_cycle, self.project, self.id)
+        self.parent_id = turn.candidates[0].parent_id if turn.candidates else turn.active_id
+        try:
+            self._supervise(turn, stop)
+        except BaseException:
+            self.halt.set()
+            with contextlib.suppress(SandgateError):
+                self.controller.end_cycle(self.project, self.id)
+            raise
+        turn = self._patiently(stop, self.controller.end_cycle, self.project, self.id)
+        report = self._report(turn)
+        verdicts = {each.id: each.state for each in turn.candidates}
+        self._choose(
+            "outcome",
+            outcome={"status": report.status, "candidates": verdicts},
+            outcome_of=turn.proposal,
+            rationale=excerpt(report.note),
+        )
+        return report
+
+    def _supervise(self, turn: Turn, stop: threading.Event) -> None:
+        """The work has a thread of its own, since a proposer may never return."""
+        work = threading.Thread(target=self._work, args=(turn,), name=self.id, daemon=True)
+        work.start()
+        if not _ends(work, turn.timeout_seconds, stop):
+            self.ending = "TIMEOUT"
+            self.remarks.append(f"it ran past sia_cli_timeout_seconds ({turn.timeout_seconds:g})")
+            self.halt.set()
+            if not _ends(work, turn.rollback_timeout_seconds, stop):
+                self.remarks.append(
+                    "its work did not stop within sia_rollback_timeout_seconds "
+                    f"({turn.rollback_timeout_seconds:g}), and was abandoned"
+                )
+
+    def _work(self, turn: Turn) -> None:
+        CURRENT.set(Running(self.halt, self._choose, self.remarks))
+        ids = [each.id for each in turn.candidates]
+        try:
+            briefing = self._brief(self.parent_id if ids else None)
+            ids = ids or self._submit(self._propose(briefing))
+            for each in ids:
+                while self._call(self.controller.wait, each, TICK_SECONDS).in_progress:
+                    pass
+        except Cancelled:
+            if self.ending == "TIMEOUT":
+                self._withdraw(ids)
+        except Exception as error:
+            if not isinstance(error, SandgateError):
+                log.exception("the cycle %s failed", self.id)
+            self.ending = self.ending or "FAILED"
+            self.remarks.append(f"{type(error).__name__}: {error}")
+
+    def _brief(self, version: str | None) -> Briefing:
+        briefing = self._call(self.controller.briefing, self.project, version)
+        briefing.diagnosis.target = self.goal.target
+        briefing.diagnosis.suggestion = self.goal.suggestion
+        self.diagnosis, self.parent_id = briefing.diagnosis, briefing.parent_id
+        return briefing
+
+    def _propose(self, briefing: Briefing) -> list[Candidate]:
+        diagnosis, cfg, archive = briefing.diagnosis, briefing.cfg, briefing.archive
+        perfect = diagnosis.instances and not diagnosis.buckets and not cfg["metric"]
+        if perfect and not self.goal.suggestion:
+            self.ending = "NOTHING_TO_FIX"
+            self.remarks.append(diagnosis.summary)
+            return []
+        tried = {each.digest for each in archive if each.stands}
+        proposals = self.proposer.propose(diagnosis, cfg, self.parent_id, archive)
+        offered = [self._complete(proposal) for proposal in proposals]
+        new = {each.digest(): each for each in offered if each.digest() not in tried}
+        chosen = list(new.values())[: self.max_candidates]
+        if offered and not chosen:
+            self.remarks.append("all that was proposed has been tried on this version")
+        models = (each.evidence.get("llm_model") for each in chosen)
+        self._choose(
+            "proposal",
+            perception_summary=diagnosis.summary,
+            options_considered=[headline(each) for each in offered[:OPTIONS_LOGGED]],
+            chosen_option=[headline(each) for each in chosen[:OPTIONS_LOGGED]],
+            rationale=excerpt(" ".join(each.hypothesis for each in chosen)),
+            llm_model=next((str(model)[:200] for model in models if model), None),
+        )
+        return chosen
+
+    def _complete(self, proposal: Proposal) -> Candidate:
+        given, hypothesis = proposal
+        candidate = validated(Candidate, given, "the proposer's candidate")
+        evidence = candidate.evidence | {"hypothesis": str(hypothesis)}
+        return candidate.model_copy(
+            update={
+                "parent_id": candidate.parent_id or self.parent_id,
+                "rationale": candidate.rationale or str(hypothesis),
+                "evidence": evidence | ({"critical": True} if self.goal.critical else {}),
+            }
+        )
+
+    def _submit(self, candidates: Sequence[Candidate]) -> list[str]:
+        if not candidates:
+            return []
+        keys = {"cycle_id": self.id, "idempotency_key": self.id}
+        submitted = self._call(self.controller.submit, self.project, *candidates, **keys)
+        return [each.id for each in submitted.candidates]
+
+    def _withdraw(self, ids: Sequence[str]) -> None:
+        """A timed-out cycle leaves nothing of its own running, so none of it is promoted later."""
+        for each in ids:
+            with contextlib.suppress(Conflict, Forbidden, PlatformFault):
+                brief = self.controller.wait(each, 0)
+                if brief.in_progress and brief.cycle_id == self.id:
+                    self.controller.cancel(each, "its cycle ran out of time")
+
+    def _report(self, turn: Turn) -> CycleReport:
+        by_state = {each.state: each.id for each in turn.candidates}
+        status: CycleStatus
+        if selected := by_state.get("promoted") or by_state.get("waiting"):
+            status = "SUCCESS" if "promoted" in by_state else "SUCCESS_NEEDS_APPROVAL"
+        elif self.ending:
+            status = self.ending
+        elif "stale" in by_state or turn.active_id != self.parent_id:
+            status = "STALE"
+        elif aside := by_state.get("set_aside"):
+            status = "FAILED"
+            self.remarks.append(f"{aside} was set aside; `sandgate show {aside}` says why")
+        else:
+            status = "REJECTED" if by_state else "NO_PROPOSAL"
+        return CycleReport(
+            cycle_id=self.id,
+            project=self.project,
+            status=status,
+            parent_id=self.parent_id,
+            diagnosis=self.diagnosis,
+            candidates=turn.candidates,
+            selected=selected,
+            note="; ".join(self.remarks),
+        )
+
+    def _choose(self, choice_type: str, **fields: Any) -> None:
+        where = {"project": self.project, "cycle_id": self.id}
+        try:
+            self.controller.post_choice(choice_type, **where, **fields)
+        except PlatformFault:
+            with contextlib.suppress(Cancelled):
+                self._call(self.controller.post_choice, choice_type, **where, **fields)
+
+    def _call(self, step: Callable[..., T], *args: Any, **options: Any) -> T:
+        return self._patiently(self.halt, step, *args, **options)
+
+    def _patiently(
+        self, until: threading.Event, step: Callable[..., T], *args: Any, **options: Any
+    ) -> T:
+        """Outlast a full queue, a busy host and a controller that restarts."""
+        told = False
+        while not until.is_set():
+            try:
+                return step(*args, **options)
+            except PlatformFault as error:
+                if self.on_wait and not told:
+                    told = True
+                    self.on_wait(str(error))
+                until.wait(getattr(error, "retry_after", RETRY_SECONDS))
+        raise Cancelled("the cycle was stopped")
+
+
+def headline(change: Any) -> str:
+    """A candidate's or an attempt's change in a few words."""
+    values = (
+        f"{path.removeprefix('agent.').removeprefix('params.')} = {json.dumps(value)}"
+        for path, value in change.patch.items()
+    )
+    text = ", ".join([*change.files, *values])
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _ends(work: threading.Thread, seconds: float, stop: threading.Event) -> bool:
+    deadline = time.monotonic() + seconds
+    while work.is_alive() and (left := deadline - time.monotonic()) > 0:
+        if stop.is_set():
+            raise Cancelled("the cycle was stopped")
+        work.join(min(left, TICK_SECONDS))
+    return not work.is_alive()

@@ -1,0 +1,79 @@
+"""The loop beside a service in this process: in the controller, or on a folder with no server."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sandgate.errors import Conflict, NotFound
+from sandgate.home import home
+from sandgate.loop.proposer import current_cycle
+from sandgate.project.candidate import Candidate
+from sandgate.project.definition import Project
+from sandgate.service import Service
+from sandgate.service.cycles import LOOP
+from sandgate.store import choices
+from sandgate.store.tokens import Identity
+from sandgate.views.candidates import CandidateSummary, Submitted
+from sandgate.views.choices import Choice
+from sandgate.views.loop import Briefing, Turn
+from sandgate_sandbox.local import local_lanes
+from sandgate_sandbox.work import digest_of
+
+OWNER = Identity("local", "admin")  # whoever runs the loop on a folder
+
+
+class InProcess:
+    """A `Controller` with a generator's rights, whose choices are Sandgate's own."""
+
+    def __init__(self, service: Service) -> None:
+        self.service = service
+
+    def begin_cycle(self, project: str, cycle_id: str) -> Turn:
+        return self.service.cycles.begin(LOOP, project, cycle_id)
+
+    def end_cycle(self, project: str, cycle_id: str) -> Turn:
+        return self.service.cycles.end(LOOP, project, cycle_id)
+
+    def briefing(self, project: str, version: str | None = None) -> Briefing:
+        return self.service.briefings.get(LOOP, project, version, current_cycle().halt)
+
+    def submit(self, project: str, *candidates: Candidate, **options: str | None) -> Submitted:
+        return self.service.submissions.submit(LOOP, project, candidates, **options)
+
+    def wait(self, candidate_id: str, timeout: float | None = None) -> CandidateSummary:
+        return self.service.candidates.wait(LOOP, candidate_id, timeout)
+
+    def cancel(self, candidate_id: str, reason: str = "") -> CandidateSummary:
+        return self.service.decisions.cancel(LOOP, candidate_id, reason)
+
+    def post_choice(self, choice_type: str, **fields: Any) -> Choice:
+        with self.service.context.db.write() as tx:
+            return choices.record(
+                tx, source_agent=LOOP.name, choice_type=choice_type, for_generators=True, **fields
+            )
+
+
+def data_folder(folder: Path, project: Project) -> Path:
+    """Where the loop keeps a project folder's versions and record, apart from the controller's."""
+    return home() / "evolve" / f"{project.name}-{digest_of(str(folder.resolve()))[:8]}"
+
+
+@contextlib.contextmanager
+def on_folder(folder: Path, project: Project) -> Iterator[InProcess]:
+    """The folder itself is never written. If its agent was edited, that becomes active."""
+    data = data_folder(folder, project)
+    data.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with local_lanes() as lanes, contextlib.closing(Service(data, lanes)) as service:
+        try:
+            known = service.context.project(project.name)
+        except NotFound:
+            service.projects.add(OWNER, project.files)
+        else:
+            edited = known.base.digest != project.base.digest
+            try:
+                service.projects.update(OWNER, project.name, project.files, replace_agent=edited)
+            except Conflict as error:
+                raise Conflict(f"{error}; to start anew, remove {data}") from None
+        with service:
+            yield InProcess(service)

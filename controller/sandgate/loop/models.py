@@ -1,0 +1,150 @@
+"""Asks OpenAI-compatible endpoints, in order, until one gives an answer that can be used."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import httpx
+
+from sandgate.loop.proposer import current_cycle
+from sandgate.pipeline.report import excerpt
+from sandgate.project.reading import MIB
+from sandgate.project.settings import Endpoint
+from sandgate_sandbox.broker import Broker
+from sandgate_sandbox.errors import BadInput
+
+T = TypeVar("T")
+Message = dict[str, str]
+
+MAX_REPLY_BYTES = 4 * MIB
+MAX_RETRY_AFTER_SECONDS = 30.0
+_WILL_NOT_MEND = (401, 403, 404)
+_BAD_REQUEST = (400, 422)
+
+
+class Malformed(Exception):
+    """A reply that cannot be used. The model is told why, and asked again."""
+
+
+@dataclass
+class _Line:
+    """One endpoint, and what this question has taught us about it."""
+
+    endpoint: Endpoint
+    messages: list[Message]
+    schema: dict[str, Any] | None
+    dead: bool = False
+    retry_after: float = 0
+
+
+@dataclass(frozen=True)
+class Models:
+    """`trusted` says that the endpoints are the caller's own. Others get a key from this
+    process's environment only if `SANDGATE_MODEL_URLS` pairs it with their URL."""
+
+    endpoints: Sequence[Endpoint]
+    trusted: bool = True
+    rounds: int = 3
+    backoff_seconds: float = 1.0
+    timeout_seconds: float = 180.0
+    max_tokens: int = 4096
+
+    def ask(
+        self, messages: list[Message], schema: dict[str, Any], read: Callable[[str, Endpoint], T]
+    ) -> T | None:
+        """What `read` makes of the first usable reply, if any. Every try goes on record."""
+        cycle, problems = current_cycle(), {}
+        lines = [_Line(endpoint, messages, schema) for endpoint in self.endpoints]
+        for number in range(1, self.rounds + 1):
+            for line in lines:
+                if line.dead or cycle.halt.is_set():
+                    continue
+                try:
+                    answer = read(self._post(line, number), line.endpoint)
+                except Malformed as error:
+                    problem = f"malformed reply: {error}"
+                    again = f"Your last reply could not be used: {error}. Reply with the JSON only."
+                    line.messages = [*messages, {"role": "user", "content": again}]
+                except (httpx.HTTPError, httpx.InvalidURL, BadInput) as error:
+                    problem = str(error) or type(error).__name__
+                else:
+                    self._record(line.endpoint, number, None)
+                    return answer
+                problems[_label(line.endpoint)] = problem = excerpt(problem)
+                self._record(line.endpoint, number, problem)
+            waits = [line.retry_after for line in lines if not line.dead]
+            if not waits or number == self.rounds:
+                break
+            cycle.halt.wait(max(self.backoff_seconds * 2 ** (number - 1), *waits))
+        cycle.remarks.extend(f"{label}: {problem}" for label, problem in problems.items())
+        return None
+
+    def _post(self, line: _Line, seed: int) -> str:
+        endpoint, url = line.endpoint, line.endpoint.url.rstrip("/")
+        body = {"model": endpoint.name, "messages": line.messages, "max_tokens": self.max_tokens}
+        if line.schema:
+            form = {"type": "json_schema", "json_schema": {"name": "reply", "schema": line.schema}}
+            body |= {"response_format": form, "seed": seed}
+        try:
+            free = self.trusted or not endpoint.key_env
+            headers = Broker(endpoint.model_dump(), free)._headers(url)
+        except BadInput:
+            line.dead = True
+            raise
+        with httpx.stream(
+            "POST",
+            f"{url}/chat/completions",
+            json=body,
+            headers=headers,
+            timeout=httpx.Timeout(self.timeout_seconds, connect=5),
+            trust_env=urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1"),
+        ) as response:
+            data = _bounded(response)
+        if not response.is_success:
+            raise _refusal(line, response, data)
+        try:
+            text = json.loads(data)["choices"][0]["message"]["content"]
+            return str(text.encode().decode())
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise Malformed("it is not a chat completion") from None
+
+    def _record(self, endpoint: Endpoint, number: int, problem: str | None) -> None:
+        current_cycle().choose(
+            "model_connection",
+            perception_summary=f"round {number} of {self.rounds}",
+            options_considered=[_label(each) for each in self.endpoints],
+            chosen_option=_label(endpoint),
+            rationale="endpoints are tried in order, and the first that answers is used",
+            outcome=problem or "answered",
+            llm_model=endpoint.name[:200],
+        )
+
+
+def _bounded(response: httpx.Response) -> bytes:
+    data = b""
+    for chunk in response.iter_bytes():
+        if len(data := data + chunk) > MAX_REPLY_BYTES:
+            raise Malformed(f"it is longer than {MAX_REPLY_BYTES // MIB} MiB")
+        if current_cycle().halt.is_set():
+            raise httpx.ReadTimeout("the cycle ran out of time")
+    return data
+
+
+def _refusal(line: _Line, response: httpx.Response, data: bytes) -> httpx.HTTPError:
+    status, wait = response.status_code, response.headers.get("retry-after", "")
+    line.retry_after = min(float(wait), MAX_RETRY_AFTER_SECONDS) if wait.isdecimal() else 0
+    line.dead = status in _WILL_NOT_MEND
+    if status in _BAD_REQUEST:  # Not every server takes a schema or a seed.
+        line.schema = None
+    said = " ".join(data.decode(errors="replace").split())
+    if key := os.environ.get(line.endpoint.key_env or ""):
+        said = said.replace(key, "<key>")
+    return httpx.HTTPError(f"HTTP {status} {said[:300]}".strip())
+
+
+def _label(endpoint: Endpoint) -> str:
+    """Without path and query, which may hold a secret."""
+    return f"{endpoint.name} at {urlsplit(endpoint.url).netloc}"

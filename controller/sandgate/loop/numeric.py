@@ -1,0 +1,117 @@
+"""A proposer that searches the agent's numbers, with no model and no randomness.
+
+Each round moves one number in one direction, by up to three steps that compete.
+
+- The number is the one that has waited longest for a round.
+- The direction is up, unless the diagnosis points down; then the other one.
+- The steps are x2, x4 and x8 (or their inverses) where the range is positive, else a quarter, half
+  and all of the way to its end. Once those are tried, each level halves them.
+- Reflection: it skips what was tried on this parent, and anything past a step that did harm.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sandgate.loop.proposer import Proposal, current_cycle, in_target
+from sandgate.project.candidate import Candidate
+from sandgate.rules.patches import value_at
+from sandgate.views.loop import Attempt, Diagnosis
+
+GENERATOR = "sandgate-numeric@1"
+LEVELS = 5
+_HARM = {"safety", "latency", "cpu_budget"}
+_TOO_MUCH = ("overshoot", "oscillat", "unstable", "diverg", "collision", "_limit")
+
+
+class NumericProposer:
+    """Searches the ranges in `[evolution.search]` or, with none, around every number."""
+
+    def propose(
+        self, diagnosis: Diagnosis, cfg: dict[str, Any], parent_id: str, archive: Sequence[Attempt]
+    ) -> list[Proposal]:
+        ranges = _ranges(diagnosis, cfg)
+        ran = (attempt for attempt in archive if attempt.stage != "static_check")
+        last = {path: turn for turn, attempt in enumerate(ran) for path in attempt.patch}
+        paths = sorted(ranges, key=lambda path: last.get(path, -1))
+        for level in range(LEVELS):
+            for sign in _directions(diagnosis):
+                for path in paths:
+                    now = value_at(cfg, path)
+                    steps = _steps(now, *ranges[path], sign, level)
+                    if values := _worth_trying(path, now, steps, archive):
+                        return [_proposal(diagnosis, parent_id, path, now, v) for v in values]
+        done = "has tried every step it knows" if ranges else f"has no number in {diagnosis.target}"
+        current_cycle().remarks.append(f"the numeric search {done}")
+        return []
+
+
+def _ranges(diagnosis: Diagnosis, cfg: dict[str, Any]) -> dict[str, tuple[float, float]]:
+    ranges = {}
+    for path in in_target(diagnosis, cfg):
+        if path in cfg["files"] or type(now := value_at(cfg, path)) not in (int, float):
+            continue
+        if path in cfg["search"]:
+            ranges[path] = tuple(cfg["search"][path])
+        elif (not cfg["search"] or path == diagnosis.target) and abs(now) < 1e300:
+            ends = (math.trunc(now / 8) if isinstance(now, int) else now / 8, now * 8)
+            around_zero = (-8, 8) if isinstance(now, int) else (-1, 1)
+            ranges[path] = (min(ends), max(ends)) if now else around_zero
+    return ranges
+
+
+def _directions(diagnosis: Diagnosis) -> tuple[int, int]:
+    worst = diagnosis.buckets[0].name.lower() if diagnosis.buckets else ""
+    shielded = diagnosis.interventions > diagnosis.instances
+    return (-1, 1) if shielded or any(word in worst for word in _TOO_MUCH) else (1, -1)
+
+
+def _steps(now: float, low: float, high: float, sign: int, level: int) -> Iterator[float]:
+    whole = isinstance(now, int) and low == int(low) and high == int(high)
+    end = high if sign > 0 else low
+    for step in (1, 2, 3):
+        if low > 0 and now > 0:
+            value = now * 2 ** (sign * step / 2**level)
+        else:
+            value = now + (end - now) * 2 ** (step - 3) / 2**level
+        value = min(max(round(value) if whole else float(f"{value:.4g}"), low), high)
+        if (value - now) * sign > 0:
+            yield int(value) if whole else float(value)
+
+
+def _worth_trying(
+    path: str, now: float, steps: Iterator[float], archive: Sequence[Attempt]
+) -> list[float]:
+    tried, harmful = set(), []
+    for attempt in archive:
+        value: Any = attempt.patch.get(path)
+        alone = len(attempt.patch) == 1 and not attempt.files
+        if attempt.stands and alone and type(value) in (int, float):
+            tried.add(value)
+            if _HARM & set(attempt.failed_checks) or attempt.stage == "shadow_replay":
+                harmful.append(value)
+    return [
+        value
+        for value in dict.fromkeys(steps)
+        if value not in tried and not any(min(now, value) < v < max(now, value) for v in harmful)
+    ]
+
+
+def _proposal(
+    diagnosis: Diagnosis, parent_id: str, path: str, now: float, value: float
+) -> Proposal:
+    name = path.removeprefix("agent.params.")
+    move = f"{'raising' if value > now else 'lowering'} {name} from {now:g} to {value:g}"
+    hypothesis = f"No train instance fails, yet {move} may do better."
+    if diagnosis.buckets:
+        worst = diagnosis.buckets[0]
+        seen = f"{worst.count} of {diagnosis.instances} train instances end in {worst.name}"
+        hypothesis = f"{seen}; {move} may mend them."
+    candidate = Candidate(
+        kind="config_patch",
+        generator=GENERATOR,
+        rationale=hypothesis,
+        patch={path: value},
+        parent_id=parent_id,
+    )
+    return candidate, hypothesis
