@@ -152,7 +152,6 @@ class _Cycle:
         perfect = diagnosis.instances and not diagnosis.buckets and not cfg["metric"]
         if perfect and not self.goal.suggestion:
             self.ending = "NOTHING_TO_FIX"
-            self.remarks.append(diagnosis.summary)
             return []
         tried = {each.digest for each in archive if each.stands}
         proposals = self.proposer.propose(diagnosis, cfg, self.parent_id, archive)
