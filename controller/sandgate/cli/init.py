@@ -36,6 +36,7 @@ def init(folder: Path, kind: str, collect: bool, as_json: bool) -> None:
     """
     from sandgate.project import starting
     from sandgate.project.definition import read_project
+    from sandgate.rules.stats import fewest_pairs
 
     example, candidate = KINDS[kind]
     where = shlex.quote(str(folder))
@@ -48,7 +49,7 @@ def init(folder: Path, kind: str, collect: bool, as_json: bool) -> None:
         written = [] if collect else starting.adopt_tests(folder)
         with local_lanes(1) as lanes:
             tests = collect_tests(folder, lanes)
-        steps = [f"sandgate check {where} YOUR_FIX.diff"]
+        steps = [f"git diff | sandgate check {where} -  # after you have edited the code"]
     else:
         written = starting.copy_example(example, folder)
         steps = [f"sandgate check {where} {shlex.quote(str(folder / 'candidates' / candidate))}"]
@@ -67,6 +68,11 @@ def init(folder: Path, kind: str, collect: bool, as_json: bool) -> None:
         say(f"Listed {count} tests in {folder / path}")
     for note in notes:
         say(f"Warning: {note}", err=True, fg="yellow")
+    if project.benchmark.shares_process:
+        wins = fewest_pairs(project.settings.evolution.alpha)
+        say(f"\nTo pass, a change must fix at least {wins} of the tests that fail today.")
+        if wins > 1:
+            say("For a one-test fix, set alpha = 0.51 and max_task_regression = 0 in [evolution].")
     say("\nNext:", bold=True)
     for step in steps:
         say(f"  {step}")

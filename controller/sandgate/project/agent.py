@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from sandgate.project.reading import Strict
+from sandgate.project.reading import Strict, shaped
 
-Name = Annotated[str, Field(pattern=r"^[\w-]+$", max_length=100)]
+Name = Annotated[str, shaped(r"[\w-]{1,100}", "up to 100 letters, digits, _ and -")]
+Function = Annotated[str, shaped(r"\w+", "the name of a function of the entry module")]
 
 
 class Condition(Strict):
@@ -27,7 +28,7 @@ class Condition(Strict):
 
 
 class Rule(Strict):
-    call: str = "act"
+    call: Function = "act"
     when: list[Condition] = Field(max_length=100)
 
 

@@ -1,23 +1,28 @@
 """The ways to write a candidate: a JSON file, an edited folder, a diff, or `--set PATH=VALUE`."""
 
 import hashlib
+import posixpath
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from sandgate.project.candidate import MAX_CANDIDATE_BYTES, TABLES, Candidate
 from sandgate.project.definition import Project, read_agent
 from sandgate.project.files import MAX_BUNDLE_BYTES, read_files, walk
-from sandgate.project.git_diff import apply_diff
+from sandgate.project.git_diff import AlreadyApplied, apply_diff
 from sandgate.project.reading import decode, parse_json, read_bytes, validated
 from sandgate.project.settings import SETTINGS_FILE
 from sandgate.project.state import ARTIFACT_FOLDER, AgentState
 from sandgate.rules.patches import leaves, patch_between
 from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.work import Bundle
+
+_MAX_SOURCE_BYTES = 2 * MAX_CANDIDATE_BYTES  # escapes and context take room
+_FITTING = object()  # in place of a kind: whichever fits the finished patch
 
 
 @dataclass(frozen=True)
@@ -64,10 +69,46 @@ class Forms:
             patch[path] = value
         if not (self.sources or patch):
             raise BadInput("name a candidate: a JSON file, an edited folder, a diff, or --set")
-        drafts = [(source, _draft(source, parent)) for source in self.sources]
+        drafts = [(source, self._draft(source, parent)) for source in self.sources]
         if not drafts:
             drafts = [("--set", _unsigned(f"Set {', '.join(patch)}", {}, {}, None))]
         return [self._finished(source, draft, patch) for source, draft in drafts], artifacts
+
+    def read_against(self, project: Project) -> tuple[Project, list[Candidate], dict[str, bytes]]:
+        """`read`, for a project's folder. If that already holds a diff's change, as a working tree
+        does, the project comes back as it was before the change."""
+        try:
+            return project, *self.read(lambda: Parent.of(project))
+        except AlreadyApplied as applied:
+            files = dict(project.files.files)
+            for name, text in applied.undone.items():
+                path = posixpath.normpath(f"{project.settings.agent.source}/{name}")
+                if text is None:
+                    files.pop(path, None)
+                elif name in project.base.bundle.files or path not in files:
+                    files[path] = text.encode()
+            before = Project(Bundle(files))
+            return before, *self.read(lambda: Parent.of(before))
+
+    @cached_property
+    def _piped(self) -> bytes:
+        return sys.stdin.buffer.read(_MAX_SOURCE_BYTES + 1)
+
+    def _draft(self, source: str, parent: Callable[[], Parent]) -> Any:
+        path = Path(source)
+        if source == "-":
+            source, data = "standard input", self._piped
+        elif path.is_dir():
+            return _from_folder(path, parent())
+        else:
+            data = read_bytes(path, _MAX_SOURCE_BYTES)
+        if len(data) > _MAX_SOURCE_BYTES:
+            raise BadInput(f"{source}: larger than the limit of {_MAX_SOURCE_BYTES >> 20} MiB")
+        text = decode(data, source)
+        if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
+            return parse_json(data, source)
+        files = apply_diff(text, parent().state.bundle.files, parent().source, source)
+        return _unsigned(f"Change {', '.join(files)}"[:1000], {}, files, parent().id)
 
     def _finished(self, source: str, draft: Any, patch: dict[str, Any]) -> Candidate:
         if isinstance(draft, dict):
@@ -80,29 +121,11 @@ class Forms:
         return validated(Candidate, draft, source)
 
 
-_FITTING = object()  # in place of a kind: whichever fits the finished patch
-
-
 def _unsigned(
     rationale: str, patch: dict[str, Any], files: Mapping[str, str | None], parent_id: str | None
 ) -> dict[str, Any]:
     change = {"patch": patch, "files": files, "parent_id": parent_id}
     return {"kind": _FITTING, "generator": "cli@1", "rationale": rationale, **change}
-
-
-def _draft(source: str, parent: Callable[[], Parent]) -> Any:
-    path, limit = Path(source), 2 * MAX_CANDIDATE_BYTES
-    if source != "-" and path.is_dir():
-        return _from_folder(path, parent())
-    data = sys.stdin.buffer.read(limit + 1) if source == "-" else read_bytes(path, limit)
-    source = "standard input" if source == "-" else source
-    if len(data) > limit:
-        raise BadInput(f"{source}: larger than the limit of {limit >> 20} MiB")
-    text = decode(data, source)
-    if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
-        return parse_json(data, source)
-    files = apply_diff(text, parent().state.bundle.files, parent().source, source)
-    return _unsigned(f"Change {', '.join(files)}"[:1000], {}, files, parent().id)
 
 
 def _from_folder(folder: Path, parent: Parent) -> dict[str, Any]:

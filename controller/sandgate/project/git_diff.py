@@ -10,17 +10,29 @@ from sandgate.project.diffs import split_lines
 from sandgate.project.reading import near_miss
 from sandgate_sandbox.errors import BadInput
 
-_HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
+_HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _NOT_TEXT = re.compile(r"GIT binary patch|Binary files |(new file mode|index \S+) 1[26]0000")
 # How far from its stated line a hunk is looked for, as the file may have moved on since.
 MAX_DRIFT = 2_000
 
 
+class AlreadyApplied(BadInput):
+    """The files hold the diff's change, as a working tree holds what `git diff` prints."""
+
+    def __init__(self, source: str, undone: dict[str, str | None]) -> None:
+        super().__init__(f"{source}: the active version already has this change")
+        self.undone = undone  # the files as they were before it
+
+
 @dataclass
 class _Hunk:
-    start: int
+    old_start: int
+    new_start: int
     old: list[str] = field(default_factory=list)
     new: list[str] = field(default_factory=list)
+
+    def reversed(self) -> "_Hunk":
+        return _Hunk(self.new_start, self.old_start, self.new, self.old)
 
 
 @dataclass
@@ -30,6 +42,10 @@ class _File:
     hunks: list[_Hunk] = field(default_factory=list)
     copied: bool = False
 
+    def reversed(self) -> "_File":
+        old = None if self.copied else self.old
+        return _File(self.new, old, [hunk.reversed() for hunk in self.hunks])
+
 
 def apply_diff(
     text: str, files: Mapping[str, bytes], folder: str | None, source: str
@@ -37,6 +53,19 @@ def apply_diff(
     """The new text of each file that a diff changes. `folder` is `agent.source`, if known."""
     entries = _parse(text, source)
     prefix = _prefix(entries, files, folder)
+    try:
+        return _applied(entries, files, prefix, source)
+    except BadInput as misfit:
+        try:
+            undone = _applied([entry.reversed() for entry in entries[::-1]], files, prefix, source)
+        except BadInput:
+            raise misfit from None
+        raise AlreadyApplied(source, undone) from None
+
+
+def _applied(
+    entries: list[_File], files: Mapping[str, bytes], prefix: str, source: str
+) -> dict[str, str | None]:
     result: dict[str, str | None] = {}
     for entry in entries:
         old, new = (path and path.removeprefix(prefix) for path in (entry.old, entry.new))
@@ -44,6 +73,8 @@ def apply_diff(
             if not path.startswith(prefix) or (old and old not in files and old not in result):
                 hint = near_miss(old or "", files)
                 raise BadInput(f"{source}: {path} is not a file of the agent{hint}")
+        if new and new != old and result.get(new, files.get(new)) is not None:
+            raise BadInput(f"{source}: adds {entry.new}, which the agent already has")
         try:
             before = (result[old] or "" if old in result else files[old].decode()) if old else ""
         except UnicodeDecodeError:
@@ -68,6 +99,8 @@ def _prefix(entries: list[_File], files: Mapping[str, bytes], folder: str | None
 
 
 def _parse(text: str, source: str) -> list[_File]:
+    if text.startswith("\x1b["):
+        raise BadInput(f"{source}: holds colour codes; use git diff --no-color")
     # A diff saved on Windows has CRLF on its own lines too, and those are no part of the change.
     if re.search(r"^(@@ .* @@|diff --git .*)\r$", text, re.MULTILINE):
         text = text.replace("\r\n", "\n")
@@ -119,8 +152,8 @@ def _plain_file(*headers: str) -> _File:
 
 
 def _read_hunk(header: re.Match[str], lines: list[str], at: int, entry: _File, source: str) -> int:
-    had, has = int(header[2] or 1), int(header[3] or 1)
-    hunk = _Hunk(int(header[1]) - bool(had))
+    had, has = int(header[2] or 1), int(header[4] or 1)
+    hunk = _Hunk(int(header[1]) - bool(had), int(header[3]) - bool(has))
     while (len(hunk.old), len(hunk.new)) != (had, has):
         # Editors strip the space from an empty line of context.
         line = "" if at == len(lines) else " \n" if lines[at] == "\n" else lines[at]
@@ -144,13 +177,13 @@ def _patched(text: str, hunks: list[_Hunk], source: str) -> str:
     done = 0
     for hunk in hunks:
         wanted = [line.rstrip("\r\n").removeprefix("\ufeff") for line in hunk.old]
-        places = (hunk.start + sign * drift for drift in range(MAX_DRIFT) for sign in (1, -1))
+        places = [hunk.old_start + sign * drift for drift in range(MAX_DRIFT) for sign in (1, -1)]
+        if hunk.old[:1] == hunk.new[:1] and hunk.old[-1:] != hunk.new[-1:]:
+            places = [len(lines) - len(wanted)]  # only at a file's end does no context follow
         at = next((p for p in places if p >= done and bare[p : p + len(wanted)] == wanted), None)
         if at is None:
-            raise BadInput(
-                f"{source}: the hunk at line {hunk.start + 1} does not fit the active version "
-                "(if the change is already in the agent's folder, undo it there first)"
-            )
+            line = hunk.old_start + 1
+            raise BadInput(f"{source}: the hunk at line {line} does not fit the active version")
         out += lines[done:at]
         out += [re.sub(r"\r?\n", "\r\n", line) for line in hunk.new] if crlf else hunk.new
         done = at + len(wanted)
@@ -158,7 +191,7 @@ def _patched(text: str, hunks: list[_Hunk], source: str) -> str:
 
 
 def _path(text: str) -> str | None:
-    name = _unquoted(text.partition("\t")[0])
+    name = _unquoted(text.partition("\t")[0].rstrip())
     return None if name == "/dev/null" else re.sub(r"^([abciwo12]|\.)/", "", name)
 
 

@@ -3,15 +3,18 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import cycle
 from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from sandgate.project.agent import Function
 from sandgate.project.reading import Strict, near_miss, parse_jsonl, validated
 from sandgate.project.settings import MAX_INSTANCES, BenchmarkSettings, Seeds
 from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.guest import codec
 from sandgate_sandbox.work import Instance, Split
 
 SPLITS: tuple[Split, ...] = get_args(Split)
@@ -32,7 +35,7 @@ class _Line(Strict):
 
 
 class _Case(_Line):
-    call: Label
+    call: Function
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
     expected: Any
@@ -143,8 +146,7 @@ def _instance(
     task = line.task or "default"
     if settings.kind == "cases":
         data.setdefault("args", [])
-        if data.get("tolerance", 0) is None:
-            del data["tolerance"]
+        _check_tags(data, where)
     elif settings.kind == "humaneval":  # above all, without the canonical solution
         data = {name: row[name] for name in ("prompt", "test", "entry_point")}
     elif settings.kind == "pytest":
@@ -155,3 +157,14 @@ def _instance(
         raise BadInput(f"{where}: the task {task!r} is not in benchmark.tasks{hint}")
     split = line.split or usual or split_of(line.key)
     return Instance(line.key, task, split, settings.tasks.get(task, {}) | data)
+
+
+def _check_tags(case: dict[str, Any], where: str) -> None:
+    """A malformed tagged value would fail every version alike, and so go unnoticed."""
+    text = json.dumps(case)
+    if '{"$' in text and not re.search(r'"\$(ndarray|npscalar)"', text):  # those need NumPy
+        try:
+            codec.decode(text.encode())
+        except codec.CodecError as error:
+            advice = 'an object whose one key starts with $ is written {"$dict": [[KEY], [VALUE]]}'
+            raise BadInput(f"{where}: {error}; {advice}") from None

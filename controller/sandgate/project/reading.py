@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
 from sandgate_sandbox.errors import BadInput
 
@@ -53,6 +53,17 @@ class Strict(BaseModel):
             keys = sorted(map(str, unknown))[:MAX_PROBLEMS]
             raise ValueError("; ".join(f"unknown key {k[:100]!r}{cls.hint(k)}" for k in keys))
         return data
+
+
+def shaped(pattern: str, what: str) -> AfterValidator:
+    """Checks text against a pattern, and refuses in words that do not repeat the text."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"must be {what}")
+        return text
+
+    return AfterValidator(check)
 
 
 def validated(model: type[Model], data: Any, source: str) -> Model:

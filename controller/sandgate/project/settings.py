@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from sandgate.project.agent import AgentConfig
 from sandgate.project.candidate import KINDS, Kind
-from sandgate.project.reading import Strict, near_miss, parse_toml, validated
+from sandgate.project.reading import Strict, near_miss, parse_toml, shaped, validated
 from sandgate.rules.patches import check_keys, leaves, value_at
 from sandgate_sandbox.errors import BadInput
 from sandgate_sandbox.work import Split
@@ -28,7 +28,8 @@ def _inside_project(path: str) -> str:
 
 ProjectPath = Annotated[str, AfterValidator(_inside_project)]
 Text = Annotated[str, Field(min_length=1)]
-Slug = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=64)]
+Slug = Annotated[str, shaped(r"\w[\w.-]{0,63}", "up to 64 letters, digits, _, . and -")]
+Url = Annotated[str, shaped(r"https?://[^\s@/]+(/\S*)?", "an http or https URL with no password")]
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=0, le=MAX_INSTANCES // 3)]
@@ -130,9 +131,9 @@ class Scorers(Strict):
 class Endpoint(Strict):
     """A model behind an OpenAI-compatible API."""
 
-    url: Annotated[str, Field(pattern=r"^https?://[^\s@/]+(/\S*)?$")] = OLLAMA
+    url: Url = OLLAMA
     name: Text
-    key_env: Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")] | None = None
+    key_env: Annotated[str, shaped(r"[A-Za-z_]\w*", "a variable's name, not the key")] | None = None
 
 
 class BrokeredModel(Endpoint):

@@ -9,6 +9,8 @@
 7. Its Python files compile.
 """
 
+import re
+
 from sandgate.project.agent import AgentConfig
 from sandgate.project.candidate import TABLES, Candidate
 from sandgate.project.definition import Project
@@ -28,6 +30,7 @@ from sandgate.rules.scope import check_protected_scope
 from sandgate_sandbox.errors import BadInput
 
 MAX_REASONS = 20
+_NUMBER = re.compile(r"-?\d+(\.\d*)?(e[-+]?\d+)?")
 
 
 def static_check(
@@ -79,7 +82,10 @@ def _faults(
 ) -> list[str]:
     old, config = state.bundle.files, {"agent": dict(state.config)}
     for path, value in flatten(candidate.patch).items():  # 5
-        if value is None and value_at(config, path) is None:
+        was = value_at(config, path)
+        if type(was) in (int, float) and isinstance(value, str) and _NUMBER.fullmatch(value[:99]):
+            raise BadInput(f"{path} is a number, so write {value} without quotes")
+        if value is None and was is None:
             raise BadInput(f"there is no {path} to delete{near_miss(path, dict(leaves(config)))}")
     for path, text in candidate.files.items():
         if text is None and path not in old:

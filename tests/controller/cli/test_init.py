@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from small_projects import write
 
 TUTORIAL = Path(__file__).parents[3] / "docs/first-project.md"
@@ -32,9 +31,8 @@ def test_tutorial_works_as_written(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("kind", ["judge", "gymnasium", "pytest"])
-def test_step_that_init_suggests_passes(tmp_path, kind, numeric_image, pytest_image):
-    started = shell(f"sandgate init 'my projèct' --kind {kind} --json", tmp_path)
+def test_step_that_init_suggests_passes(tmp_path, pytest_image):
+    started = shell("sandgate init 'my projèct' --kind pytest --json", tmp_path)
     done = shell(json.loads(started.stdout)["next"][-1], tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
 

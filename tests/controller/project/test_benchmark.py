@@ -2,12 +2,12 @@ import gzip
 import json
 
 import pytest
-from small_projects import adder, cases, project_of, seeded
 
 from sandgate.project.definition import Project
 from sandgate.project.instances import SPLITS
 from sandgate_sandbox.errors import BadInput
 from sandgate_sandbox.work import Bundle
+from small_projects import adder, cases, project_of, seeded
 
 REGRESSION = '[regressions.old]\nkind = "cases"\npath = "old.jsonl"'
 
@@ -46,6 +46,8 @@ def test_digest_follows_content_and_not_spelling():
         (case("a", split="heldout", args=[]), "'a' is already on line 1"),
         (case("b", split="heldout", args=["a"], expected=2), "same instance as 'a'"),
         (case("b", split="valid"), "did you mean 'validation'"),
+        (case("b", call="add "), "name of a function"),
+        (case("b", expected={"$tuple": 1}), "not an encoded value"),
         (case("b", arg=[]), "did you mean 'args'"),
         (case("b", task="defualt"), "did you mean 'default'"),
         (case("\ud800"), "key"),

@@ -1,11 +1,11 @@
 import os
 
 import pytest
-from small_projects import adder, project_of, seeded, write
 
 from sandgate.project.definition import Project, read_project
 from sandgate.project.files import MAX_BUNDLE_BYTES
 from sandgate_sandbox.errors import BadInput
+from small_projects import adder, project_of, seeded, write
 
 SMALLEST = {
     "sandgate.toml": """name = "adder"

@@ -3,12 +3,12 @@ import shutil
 import subprocess
 
 import pytest
-from small_projects import RIGHT, adder, write
 
 from sandgate.project.definition import read_project
 from sandgate.project.forms import Forms, Parent
 from sandgate.project.state import apply
 from sandgate_sandbox.errors import BadInput
+from small_projects import RIGHT, adder, write
 
 LONG = "".join(f"x{n} = {n}\n" for n in range(30))
 
@@ -79,8 +79,18 @@ def test_no_part_of_a_diff_is_dropped_in_silence(folder, edit, message):
 
 def test_diff_for_another_version_is_refused(folder):
     path = git_diff(folder, lambda agent: write(agent, {"skill.py": RIGHT}))
+    write(folder, {"agent/skill.py": "other = 1"})
     with pytest.raises(BadInput, match="does not fit the active version"):
         read(Parent.of(read_project(folder)), path)
+
+
+@pytest.mark.parametrize("edit", [rework, lambda a: write(a, {"long.py": LONG + "y = 1\n"})])
+def test_diff_of_a_working_tree_is_gated_against_the_tree_before_it(folder, edit):
+    before = read_project(folder)
+    forms = Forms([str(git_diff(folder, edit))])
+    project, [candidate], _ = forms.read_against(read_project(folder))
+    assert project.digest == before.digest
+    assert apply(project.base, candidate) == read_project(folder).base
 
 
 @pytest.mark.parametrize(("body", "message"), [("", "shorter"), ("+b = 3\n+c = 4\n", "longer")])

@@ -1,11 +1,11 @@
 import hashlib
 
 import pytest
-from small_projects import HALF_RIGHT, RIGHT, adder, project_of, skill
 
 from sandgate.project.candidate import Candidate
 from sandgate.project.state import apply, touched
 from sandgate.project.static_check import static_check
+from small_projects import HALF_RIGHT, RIGHT, adder, project_of, skill
 
 WEIGHTS = b"\xff\x00"
 DIGEST = hashlib.sha256(WEIGHTS).hexdigest()
@@ -65,6 +65,7 @@ REFUSED = {
     "both a file and a folder": candidate("skill", files={"skill.py/a.py": ""}),
     "no change": skill(HALF_RIGHT),
     "same as the active": candidate("config_patch", {"agent.params.kp": 1}),
+    "without quotes": candidate("config_patch", {"agent.params.kp": "2"}),
     "prompts.system": candidate("prompt", {"agent.prompts.system": 5}),
     "either veto": candidate("critic_rule", {"agent.critic_rules.r": {"when": WHEN}}),
     "sees no action": candidate(

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from small_projects import write
 
 from sandgate.project.candidate import Candidate
 from sandgate.project.definition import read_project
@@ -12,6 +11,7 @@ from sandgate.project.state import apply
 from sandgate.project.static_check import static_check
 from sandgate.project.suite import collect_tests
 from sandgate_sandbox.errors import BadInput
+from small_projects import write
 
 pytestmark = pytest.mark.usefixtures("pytest_image")
 
@@ -54,8 +54,8 @@ def test_suite_that_cannot_load_is_not_listed_in_part(folder, lanes):
         ("def seconds(text): pytest.skip()", "skipped"),
         ("def seconds(text): pytest.xfail()", "skipped"),
         ("def seconds(text): pytest.exit('done', 0)", "missing"),
-        ("pytest.skip(allow_module_level=True)", "missing|pytest ended"),
-        ("def seconds(text): print('1 passed'); os._exit(0)", ""),
+        ("pytest.skip(allow_module_level=True)", "missing"),
+        ("def seconds(text): print('1 passed'); os._exit(0)", "ended"),
     ],
 )
 def test_only_a_test_that_ran_and_passed_succeeds(folder, lanes, code, outcome):
@@ -63,7 +63,7 @@ def test_only_a_test_that_ran_and_passed_succeeds(folder, lanes, code, outcome):
     state = apply(project.base, skill({"durations.py": f"import os, pytest\n{code}"}))
     result = first_result(project, state, lanes)
     assert result.success == (outcome is None), result.detail
-    assert outcome is None or any(word in result.detail for word in outcome.split("|"))
+    assert outcome is None or outcome in result.detail
 
 
 def test_version_is_judged_by_the_projects_present_tests(folder, lanes):
