@@ -80,6 +80,8 @@ class Forms:
         try:
             return project, *self.read(lambda: Parent.of(project))
         except AlreadyApplied as applied:
+            if len(self.sources) > 1 or self.settings or self.artifacts:
+                raise  # one candidate may not choose the version that another has to beat
             files = dict(project.files.files)
             for name, text in applied.undone.items():
                 path = posixpath.normpath(f"{project.settings.agent.source}/{name}")

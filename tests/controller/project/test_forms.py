@@ -91,6 +91,8 @@ def test_diff_of_a_working_tree_is_gated_against_the_tree_before_it(folder, edit
     project, [candidate], _ = forms.read_against(read_project(folder))
     assert project.digest == before.digest
     assert apply(project.base, candidate) == read_project(folder).base
+    with pytest.raises(BadInput, match="already has this change"):
+        Forms(forms.sources, ["agent.params.kp=2"]).read_against(read_project(folder))
 
 
 @pytest.mark.parametrize(("body", "message"), [("", "shorter"), ("+b = 3\n+c = 4\n", "longer")])
