@@ -11,7 +11,7 @@ from sandgate.host import images, private_engine, setup, system
 from sandgate_sandbox.errors import SandgateError
 
 # dockerd is needed even where an engine answers: some tests start engines of their own.
-PROGRAMS = ["dockerd", "runsc", "redis-server", "chromium", "ip", "openssl", "git", "mmdebstrap"]
+PROGRAMS = ["dockerd", "runsc", "redis-server", "chromium", "ss", "openssl", "git", "mmdebstrap"]
 
 
 def main(command):

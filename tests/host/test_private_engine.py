@@ -3,10 +3,9 @@ import socket
 import tempfile
 from pathlib import Path
 
-import docker
 import pytest
 
-from sandgate.host import private_engine, processes, setup
+from sandgate.host import images, private_engine, processes, setup
 from sandgate_sandbox.engine import connect
 from sandgate_sandbox.errors import BadInput, PlatformFault
 
@@ -48,15 +47,24 @@ def test_stale_files_after_a_kill_do_not_block_the_next_start(folder):
         assert engine.ping()
 
 
-def test_down_spares_an_engine_in_use_and_a_local_command_brings_it_back(folder, command, tmp_path):
-    with setup.engine():
+@pytest.fixture(scope="module")
+def usual_engine():
+    with connect() as engine:
+        yield engine
+
+
+def test_down_spares_an_engine_in_use_and_a_local_command_brings_it_back(
+    usual_engine, folder, command, tmp_path
+):
+    with setup.engine() as engine:
+        list(engine.load_image(usual_engine.get_image(images.DEFAULT)))
         assert command("down", SANDGATE_HOME=tmp_path) == (0, {"stopped": []})
+    private_engine.stop()
+    (tmp_path / "script.py").write_text("print('back')")
+    assert command("run", tmp_path / "script.py")[1]["stdout"] == "back\n"
+    # The engine still holds its end of that command's connections.
     assert command("down", SANDGATE_HOME=tmp_path) == (0, {"stopped": ["engine"]})
-    with pytest.raises(PlatformFault):
-        connect()
-    setup.prepare("someone/else")
-    with docker.APIClient(private_engine.url()) as engine:
-        assert engine.ping()
+    assert not private_engine.daemon().process()
 
 
 def test_an_engine_that_the_user_named_is_not_replaced_by_ours(folder, monkeypatch):

@@ -6,7 +6,9 @@ Starting and stopping take root, so they run as `python -m sandgate.host.private
 import hashlib
 import json
 import os
+import re
 import signal
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -46,7 +48,7 @@ def start() -> None:
     if not sys.platform.startswith("linux"):
         raise PlatformFault("no Docker engine answers; start Docker, then try again")
     apparmor = ["apparmor_parser"] if Path("/sys/kernel/security/apparmor").exists() else []
-    system.install("dockerd", *apparmor)
+    system.install("dockerd", "ss", *apparmor)
     if not daemon().process():
         system.announce(f"Starting a private Docker engine in {folder()}")
     _as_root("start")
@@ -70,11 +72,11 @@ def stop_unless_used() -> bool:
 
 
 def _in_use() -> bool:
-    socket = f" {folder() / 'docker.sock'}"
-    connected = "03"
-    for line in Path("/proc/net/unix").read_text(errors="replace").splitlines():
-        if line.endswith(socket) and line.split()[5] == connected:
-            return True
+    # Each line ends with the path, the socket's inode, "*" and its peer's inode. That is 0 if the
+    # client has gone, as dockerd may take minutes to notice.
+    listing = subprocess.run([system.find("ss") or "ss", "-xH"], capture_output=True).stdout
+    if re.search(re.escape(bytes(folder() / "docker.sock")) + rb" +-?\d+ +\* +-?[1-9]", listing):
+        return True
     with suppress(DockerException, OSError), docker.APIClient(url(), timeout=10) as engine:
         return bool(engine.containers(quiet=True))
     return False

@@ -16,7 +16,7 @@ from sandgate_sandbox.errors import PlatformFault
 PACKAGES = {
     "dockerd": "docker.io",
     "apparmor_parser": "apparmor",
-    "ip": "iproute2",
+    "ss": "iproute2",
     "/usr/share/keyrings/debian-archive-keyring.gpg": "debian-archive-keyring",
 }
 # Installing these packages would start system services, and Docker's changes the host's firewall.
