@@ -26,6 +26,7 @@ _CONTAINER_SECONDS = 0.4  # about what joining a trial costs
 _LINGER_SECONDS = 0.05  # for the same agent's next stage, before the container is given up
 _MAX_BATCH = 512
 _TRIES = 4
+_LONGEST_REST_SECONDS = 10
 
 
 class Lane(Protocol):
@@ -65,6 +66,7 @@ class _Seat:
     turn_started: float = 0.0
     finished: float = 0.0
     leaving: bool = False
+    faults: int = 0  # since its last result
 
 
 class Lanes:
@@ -179,13 +181,13 @@ class Lanes:
         done, seconds, rest = 0, 0.0, 0.0
         try:
             for result in seat.lane.run(run.trial, batch, 2 * _BATCH_SECONDS):
-                done, seconds, run.faults = done + 1, seconds + result.wall_seconds, 0
+                done, seconds = done + 1, seconds + result.wall_seconds
+                run.faults = seat.faults = 0
                 run.results.put(result)
         except Cancelled:
             seat.agent = ""
         except PlatformFault as fault:
-            seat.agent, rest = "", 0.05 * 4**run.faults
-            run.faults += 1
+            seat.agent, rest = "", self._blame(seat, run)
             if run.faults >= _TRIES:
                 run.results.put(fault)
                 batch, rest = [], 0.0
@@ -199,7 +201,20 @@ class Lanes:
             seat.run, seat.finished = None, time.monotonic()
             self._changed.notify_all()
             if not done:  # let another lane try first
+                seat.agent = ""
                 self._changed.wait_for(lambda: seat.leaving, max(rest, 0.02))
+
+    def _blame(self, seat: _Seat, run: _Run) -> float:
+        """Count a fault against the run, unless this lane keeps failing while another is sound.
+
+        Returns the seconds for which the lane rests.
+        """
+        seat.faults += 1
+        sound = (s for s in list(self._seats) if not s.faults and s.lane.holds(run.trial.policy))
+        if seat.faults > 1 and any(sound):
+            return min(seat.faults, _LONGEST_REST_SECONDS)
+        run.faults += 1
+        return 0.05 * 4.0 ** (run.faults - 1)
 
     def _take(self, seat: _Seat) -> tuple[_Run, list[Instance]] | None:
         with self._changed:

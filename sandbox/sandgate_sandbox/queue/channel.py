@@ -1,10 +1,13 @@
 """The connection to Redis, and what is kept there under which key and for how long."""
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import rq
 from redis import Redis, RedisError
+from rq.job import Job
 from rq.serializers import JSONSerializer
 
 from sandgate_sandbox.errors import BadInput, PlatformFault
@@ -34,9 +37,20 @@ def busy_key(machine: str) -> str:
     return f"sandgate:busy:{machine}"
 
 
+class _UncompressedJob(Job):
+    """RQ's compression takes longer than sending a large batch, and the lane idles meanwhile."""
+
+    def to_dict(self, include_meta: bool = True, include_result: bool = True) -> dict[str, Any]:
+        data, self._data = self.data, b""
+        fields = super().to_dict(include_meta, include_result)
+        self._data = data
+        return fields | {"data": zlib.compress(data, level=0)}
+
+
 class WorkerQueue(rq.Queue):
     """One worker's jobs, as JSON: RQ's default is pickle."""
 
+    job_class = _UncompressedJob
     redis_queues_keys = "sandgate:queues"  # ours to expire, unlike the index that RQ's users share
 
     def __init__(self, worker_id: str, connection: Redis) -> None:
