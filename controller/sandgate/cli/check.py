@@ -48,13 +48,12 @@ def check(
     from sandgate.cli.review import show_report
     from sandgate.pipeline import formats, recordings
     from sandgate.project.definition import read_project
-    from sandgate.project.forms import Parent
     from sandgate.project.reading import read_jsonl
 
     if len(set(forms.sources)) < len(forms.sources):
         raise BadInput(f"{max(forms.sources, key=forms.sources.count)} is named twice")
-    project = read_project(folder)
-    candidates, artifacts = forms.read(lambda: Parent.of(project))
+    on_disk = read_project(folder)
+    project, candidates, artifacts = forms.read_against(on_disk)
     recorded = recordings.parse(read_jsonl(traces), str(traces)) if traces else []
     if recorded and not project.benchmark.replayable:
         raise BadInput("--traces: this project's benchmark cannot be replayed")
@@ -62,6 +61,10 @@ def check(
     for path in filter(None, (markdown, junit)):
         _write(path, "")  # Fail before the work, and leave no earlier verdict if the work fails.
     warnings = project.warnings()
+    if project is not on_disk:
+        warnings.append(
+            "the folder already holds this diff, so the parent is the folder without it"
+        )
     for warning in warnings:
         say(f"Warning: {warning}", err=True, fg="yellow")
 

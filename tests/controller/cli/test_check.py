@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from small_projects import RIGHT, adder, skill, write
+from small_projects import HALF_RIGHT, RIGHT, adder, skill, write
 
 
 @pytest.fixture
@@ -66,6 +66,14 @@ def test_production_traces_are_replayed(check, tmp_path):
     strict = skill("def add(a, b): return int(a + b)")
     done = check(adder(), "--traces", "live.jsonl", "--json", strict=strict)
     assert (done.returncode, json.loads(done.stdout)["stage"]) == (1, "shadow_replay")
+
+
+def test_a_diff_that_the_folder_already_holds_is_gated_against_the_folder_before(check, tmp_path):
+    header = "--- a/agent/skill.py\n+++ b/agent/skill.py\n@@ -1 +1 @@\n"
+    write(tmp_path, {"fix.diff": f"{header}-{HALF_RIGHT}\n+{RIGHT}\n"})
+    done = check(adder(agent=RIGHT + "\n"), "fix.diff", "--json")
+    assert (done.returncode, json.loads(done.stdout)["gate"]["wins"]) == (0, 6)
+    assert "already holds this diff" in done.stderr
 
 
 def test_an_output_that_cannot_be_written_is_bad_input(check):
