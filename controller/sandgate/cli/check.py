@@ -68,11 +68,7 @@ def check(
     for warning in warnings:
         say(f"Warning: {warning}", err=True, fg="yellow")
 
-    try:
-        reports = _evaluate(project, candidates, artifacts.__getitem__, recorded)
-    except KeyboardInterrupt:  # click would exit with 1, which means a rejection
-        say("\nInterrupted, with no verdict.", err=True)
-        sys.exit(130)
+    reports = _evaluate(project, candidates, artifacts.__getitem__, recorded)
 
     named = dict(zip(forms.sources or ["--set"], reports, strict=True))
     best = next((report for report in reports if report.selected), reports[0])

@@ -141,7 +141,10 @@ def plan(project: Project, state: AgentState, image: str, suite: str = "benchmar
     trial = project.trial(state, benchmark)
     if suite in ("shadow", "imported"):
         # The trace answers for the model. The judge's files stay, so that the containers can too.
-        trial = replace(trial, judge=replace(trial.judge, kind="replay", model=None))
+        options = {"has_model": trial.judge.model is not None}
+        trial = replace(
+            trial, judge=replace(trial.judge, kind="replay", model=None, options=options)
+        )
     digests = (benchmark.digest, trial.judge.digest, image, trial.policy.digest)
     return Run(trial, Scope(project.name, state.digest, suite, *digests))
 

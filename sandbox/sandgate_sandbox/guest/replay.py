@@ -1,6 +1,7 @@
 """Shadow replay: a judge that makes a recording's calls again. No action is executed."""
 
 import binascii
+import functools
 import math
 import zlib
 from collections.abc import Callable
@@ -16,17 +17,34 @@ _SHOWN_BYTES = 2000
 
 def replay(options: Data) -> Callable[[Link, Data, Data], Data]:
     """The instance's `trace` is base64. The agent must not fail where the recording did not."""
-    return _score
+    return functools.partial(_score, options.get("has_model", False))
 
 
-def _score(link: Link, agent: Data, instance: Data) -> Data:
+class _NoAnswer(Exception):
+    """The agent may ask the model again, but the recording cannot say what it would answer."""
+
+
+def _score(has_model: bool, link: Link, agent: Data, instance: Data) -> Data:
     lines = zlib.decompress(binascii.a2b_base64(instance["trace"])) if instance["trace"] else b""
     events = [codec.decode(line, wrapped=1) for line in lines.splitlines()]
     answers = ({"text": event["reply"]} for event in events if "chat" in event)
-    unanswered = {"refused": "the agent asked the model more often than the recording did"}
-    link.chat = lambda _: next(answers, unanswered)
+
+    def chat(_: bytes) -> Data:
+        if (answer := next(answers, None)) is None and has_model:
+            raise _NoAnswer
+        return answer or {"refused": "the agent called a model, but the project names none"}
+
+    link.chat = chat
     found: Data = {"success": True, "calls": 0, "diverged": 0, "max_divergence": 0.0}
     calls = [event for event in events if "call" in event and "failed" not in event]
+    try:
+        _compare(link, agent, calls, found)
+    except _NoAnswer:
+        found["diverged"] += 1
+    return found
+
+
+def _compare(link: Link, agent: Data, calls: list[Data], found: Data) -> None:
     if calls:
         link.load(agent["load"])
     for index, event in enumerate(calls):
@@ -52,7 +70,6 @@ def _score(link: Link, agent: Data, instance: Data) -> Data:
             found["max_divergence"] = max(found["max_divergence"], _distance(old, new))
             first = {"index": index, "call": name, "recorded": _shown(before)}
             found.setdefault("first_difference", first | {"replied": _shown(after)})
-    return found
 
 
 def _distance(old: list[Any] | None, new: list[Any] | None) -> float:

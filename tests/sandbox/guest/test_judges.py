@@ -146,6 +146,12 @@ def test_model_calls_are_brokered_traced_and_replayed_without_the_model(judged, 
     assert (again.success, again.metrics["diverged"]) == (True, 0)
 
 
+@pytest.mark.parametrize(("has_model", "status"), [(True, "ok"), (False, "error")])
+def test_asking_the_model_more_often_than_the_recording_is_no_crash(judged, has_model, status):
+    trace = recording({"chat": "hi", "reply": "a"}, {"call": "ask", "args": [2], "reply": ["a"]})
+    assert judged(Judge("replay", options={"has_model": has_model}), trace=trace).status == status
+
+
 @pytest.mark.parametrize(
     ("budget", "text", "made", "word"),
     [
