@@ -1,5 +1,6 @@
 """The application: its routers, and the one shape of every error."""
 
+import asyncio
 import logging
 from importlib.metadata import version
 
@@ -22,6 +23,7 @@ from sandgate.api import (
     projects,
     tokens,
 )
+from sandgate.api.guard import GENERATOR_THREADS
 from sandgate.errors import ON_THE_WIRE, Busy
 from sandgate.project.reading import MAX_PROBLEMS, explained
 from sandgate.service import Service
@@ -56,6 +58,7 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
+    app.state.generator_turns = asyncio.Semaphore(GENERATOR_THREADS)
     app.add_middleware(monitoring.Observed, service=service)
     for router in ROUTERS:
         app.include_router(router)

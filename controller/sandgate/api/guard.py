@@ -1,8 +1,10 @@
 """What every request passes before its body is parsed: token, role, size and nesting."""
 
+import inspect
 import json
 import re
 from collections.abc import Callable, Coroutine
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -19,6 +21,8 @@ from sandgate_sandbox.errors import BadInput
 
 MAX_BODY_BYTES = 64 << 20  # a route may set its own, as `x-max-body-bytes` in `openapi_extra`
 MAX_JSON_VALUES = 1_000_000  # parsed, a body of tiny values takes 30 times its size in memory
+# Requests share 40 threads. Generators take turns on some, so a rollback always finds one.
+GENERATOR_THREADS = 24
 _INLINE_BYTES = 1 << 16
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
 
@@ -72,18 +76,21 @@ class _Guarded(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
+        needs_thread = not inspect.iscoroutinefunction(self.endpoint)
 
         async def guarded(request: Request) -> Response:
             scheme, _, token = request.headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer":
                 raise Unauthenticated("send a token in the header `Authorization: Bearer TOKEN`")
             # One indexed read, which no writer blocks: cheaper than a hop to a thread.
-            request.state.caller = (await _service(request)).authenticate(token.strip())
-            access.allow(request.state.caller, self._roles())
+            caller = request.state.caller = (await _service(request)).authenticate(token.strip())
+            access.allow(caller, self._roles())
             checked = _Checked(request, await _bounded_body(request, self._max_bytes()))
-            if self.body_field is not None and checked.data:
-                await checked.parse()
-            return await handle(checked)
+            shares_threads = caller.role == "generator" and (needs_thread or checked.data)
+            async with request.app.state.generator_turns if shares_threads else nullcontext():
+                if self.body_field is not None and checked.data:
+                    await checked.parse()
+                return await handle(checked)
 
         return guarded
 

@@ -10,7 +10,7 @@ from fastapi.routing import iter_route_contexts
 from sandgate.api import guard
 from sandgate.api.app import create_app
 from sandgate.client import Client
-from sandgate.errors import Unauthenticated
+from sandgate.errors import Conflict, Unauthenticated
 from sandgate.store.tokens import ROLES
 from sandgate_sandbox.lanes import Lanes
 from stack import Stack, reach, until
@@ -138,6 +138,27 @@ def test_more_long_polls_than_threads_leave_room_for_a_decision(stack):
         assert sum("AnyIO" in thread.name for thread in threading.enumerate()) < 40
         stack.client.cancel(sent.id)
         assert {answer.result().state for answer in answers} == {"cancelled"}
+
+
+def test_generators_cannot_take_every_thread_from_the_operators(stack, monkeypatch):
+    inside, release, submit = [], threading.Event(), stack.service.submissions.submit
+
+    def slow_submit(*arguments, **options):
+        inside.append(1)
+        release.wait()
+        return submit(*arguments, **options)
+
+    monkeypatch.setattr(stack.service.submissions, "submit", slow_submit)
+    with ThreadPoolExecutor(50) as pool:
+        try:
+            sent = [pool.submit(stack.client.submit, "doubler", reach(3)) for _ in range(50)]
+            until(lambda: len(inside) >= guard.GENERATOR_THREADS)
+            with pytest.raises(Conflict, match="nothing came before"):
+                stack.client.rollback("doubler", "it must be answered now")
+            assert len(inside) == guard.GENERATOR_THREADS
+        finally:
+            release.set()
+        assert len({each.result().candidates[0].id for each in sent}) == 1
 
 
 def test_the_data_folders_tokens_go_to_no_other_controller(stack, idle_stack):
