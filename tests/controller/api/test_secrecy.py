@@ -11,7 +11,7 @@ CANARIES = [
     *(f"canary-{split}-{part}" for split in ("val", "held") for part in ("key", "task", "input")),
     *("canary-decline", "canary-approve", "canary-rollback", "canary-cancel"),
 ]
-FIGURES = re.compile(r'"(wins|losses|p_value|tried|instances|cpu_seconds)":\d|\bp = \d|\d% -> \d')
+FIGURES = re.compile(r'"(wins|losses|p_value|tried|validation|cpu_seconds)":\d|\bp = \d|\d% -> \d')
 # It passes its input on through every channel that it has.
 TATTLER = """
 import sys

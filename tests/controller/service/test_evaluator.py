@@ -134,3 +134,13 @@ def test_a_judge_that_cannot_load_is_named_and_blames_no_candidate(shared_stack,
     assert sent.state == "set_aside"
     assert "no_such_module" in sent.note
     assert shared_stack.client_as("generator").status(sent.id).note == ""
+
+
+def test_a_stop_lets_running_work_reach_its_verdict(tmp_path, lanes):
+    with Stack(tmp_path / "home", lanes, drain_seconds=120) as stack:
+        stack.add_project()
+        [sent] = stack.client.submit("doubler", reach(8)).candidates
+        until(lambda: stack.client.status(sent.id).state != "queued")
+        stack.lanes = Lanes()  # Nothing could finish it after the restart.
+        stack.restart()
+        assert stack.client.status(sent.id).state == "waiting"
