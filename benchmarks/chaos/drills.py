@@ -15,7 +15,7 @@ RERUN_SECONDS, CANCEL_SECONDS = 15, 2
 
 
 def run(stack: Stack) -> dict[str, Any]:
-    workload.add_project(stack, PROJECT)
+    workload.add_project(stack, PROJECT, train=1)  # one slow instance leaves the other worker free
     rerun, cancel = _kill_then_cancel(stack)
     if rerun > RERUN_SECONDS:
         stack.problems.append(f"a dead worker's job ran again only after {rerun:.1f} s")

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from benchmarks.chaos.stack import PATIENCE_SECONDS, Stack
@@ -92,19 +91,14 @@ def _planned(label: str, sort: str, reach: int) -> Planned:
     return Planned(label, sort, patch)
 
 
-def add_project(stack: Stack, name: str) -> None:
-    folder = write_project(stack.folder, name)
-    stack.client.add_project(folder)
-
-
-def write_project(parent: Path, name: str) -> Path:
-    folder = parent / "projects" / name
+def add_project(stack: Stack, name: str, train: int = 4) -> None:
+    folder = stack.folder / "projects" / name
     (folder / "agent").mkdir(parents=True)
     (folder / "agent" / "skill.py").write_text(SKILL)
     (folder / "sandgate.toml").write_text(SETTINGS.format(name=name, reach=BASE))
     numbers = {
         "validation": range(CASES),
-        "train": range(-4, 0),
+        "train": range(-train, 0),
         "heldout": range(CASES, CASES + 4),
     }
     cases = [
@@ -113,7 +107,7 @@ def write_project(parent: Path, name: str) -> Path:
         for n in numbers[split]
     ]
     (folder / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
-    return folder
+    stack.client.add_project(folder)
 
 
 def submit(stack: Stack, project: str, label: str, patch: dict[str, Any]) -> str:

@@ -163,7 +163,8 @@ class Lanes:
             with self._changed:
                 self._runs.remove(run)
             if owed:  # a batch that ends soon by itself keeps its lane's containers
-                timer = threading.Timer(1.5 * _BATCH_SECONDS, self._abort, [run])
+                grace = 0 if cancel and cancel.is_set() else 1.5 * _BATCH_SECONDS
+                timer = threading.Timer(grace, self._abort, [run])
                 timer.daemon = True
                 timer.start()
 

@@ -136,10 +136,8 @@ class RemoteLane:
                 replied_at = time.monotonic()
             elif not leased:
                 raise PlatformFault("Redis lost the job")
-            elif gone:
+            elif gone or time.monotonic() - max(replied_at, self._busy_at) > LEASE_SECONDS:
                 raise PlatformFault(f"worker {self.name} stopped answering")
-            elif time.monotonic() - max(replied_at, self._busy_at) > LEASE_SECONDS:
-                raise PlatformFault(f"worker {self.name} dropped the job")
         raise Cancelled("the batch was withdrawn")
 
     def _end(self, end: wire.End) -> None:

@@ -15,7 +15,7 @@ from rq.exceptions import DequeueTimeout, NoSuchJobError
 from rq.job import Job
 
 from sandgate_sandbox import engine
-from sandgate_sandbox.container import sweep
+from sandgate_sandbox.container import engine_call, sweep
 from sandgate_sandbox.errors import BadInput, Cancelled, PlatformFault, SandgateError
 from sandgate_sandbox.local import LocalLane
 from sandgate_sandbox.policy import Policy
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 CACHE_BYTES, CACHE_BUNDLES = 64 << 20, 256
 SURVEY_SECONDS = 5  # how soon a new image is noticed
-SWEEP_SECONDS = 60  # how soon a dead sibling's leftovers go
+TEND_SECONDS = 60  # how soon a new runtime is, and a dead sibling's leftovers go
 RETRY_SECONDS = 1  # how soon an engine or a Redis that failed is tried again
 DRAINING = "it is stopping"
 
@@ -47,7 +47,8 @@ class Worker:
         self._heart = Heartbeat(self._redis, name, self._admission)
         self._queue = WorkerQueue(self._heart.advert.id, self._redis)
         self._bundles: dict[str, Bundle] = {}  # least recently used first
-        self._survey_at = self._sweep_at = 0.0
+        self._survey_at = self._tend_at = 0.0
+        self._runtimes: set[str] | None = None
         self._draining = False
 
     def drain(self) -> None:
@@ -62,17 +63,17 @@ class Worker:
                 if self._admission.reason:
                     self._admission.admits()
                     self._advertise_waiting()
-                elif time.monotonic() > self._survey_at:
+                if time.monotonic() > self._tend_at:
+                    self._tend_engine()
+                if time.monotonic() > self._survey_at:
                     self._survey()
-                elif time.monotonic() > self._sweep_at:
-                    self._sweep()
                 self._take_job(wait=not self._admission.reason)
             self._advertise_waiting()
             self._take_job(wait=False)  # hands back one that crossed with the news
         finally:
             self._heart.stop()
             self._lane.close()
-            self._sweep()
+            self._tend_engine()
             self._redis.close()
 
     def _check_redis(self) -> None:
@@ -95,10 +96,12 @@ class Worker:
             log.info("%s", f"taking no job: {reason}" if reason else "taking jobs again")
 
     def _survey(self) -> None:
-        """Advertise the policies whose image the engine has."""
+        """Advertise the policies whose image and runtime the engine has."""
         images, names, lacks = {}, [], {}
         for digest, policy in self._policies.items():
             try:
+                if self._runtimes is not None and policy.runtime not in self._runtimes:
+                    raise PlatformFault(f"the engine lacks the runtime {policy.runtime}")
                 images[digest] = self._lane.image_id(policy)
                 names.append(policy.name)
             except SandgateError as error:
@@ -111,9 +114,11 @@ class Worker:
                 log.warning("cannot run policy %s: %s", name, reason)
         self._survey_at = time.monotonic() + (SURVEY_SECONDS if images else RETRY_SECONDS)
 
-    def _sweep(self) -> None:
-        self._sweep_at = time.monotonic() + SWEEP_SECONDS
-        with suppress(PlatformFault), engine.connect() as api:
+    def _tend_engine(self) -> None:
+        """What costs the engine too much for every survey."""
+        self._tend_at = time.monotonic() + TEND_SECONDS
+        with suppress(PlatformFault), engine_call("the engine failed"), engine.connect() as api:
+            self._runtimes = set(api.info()["Runtimes"])
             sweep(api)
 
     def _take_job(self, wait: bool) -> None:

@@ -11,6 +11,7 @@ from benchmarks.rig import RedisServer, free_port, until
 
 from queued import assert_each_judged_once, echoes, ready, serving, trial
 from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.policy import Policy
 from sandgate_sandbox.queue import channel, wire
 from sandgate_sandbox.queue.fleet import Fleet
 from sandgate_sandbox.work import Bundle, Instance, Judge
@@ -18,7 +19,9 @@ from sandgate_sandbox.work import Bundle, Instance, Judge
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
-    with RedisServer(tmp_path_factory.mktemp("r")) as server, serving(server.url):
+    changes = [{"name": "a", "image": "sandgate/absent"}, {"name": "b", "runtime": "absent"}]
+    unusable = [Policy(**trial().policy.model_dump() | change) for change in changes]
+    with RedisServer(tmp_path_factory.mktemp("r")) as server, serving(server.url, also=unusable):
         yield server.url
 
 
@@ -57,6 +60,12 @@ def test_a_worker_gives_the_results_of_a_local_lane(fleet, lanes):
     remote = outcomes(fleet.lanes)
     assert remote == outcomes(lanes)
     assert remote["loud"][0] == "error" and remote["loud"][3] == bytes(range(256))
+
+
+def test_a_worker_offers_no_policy_that_its_engine_cannot_run(fleet):
+    [worker] = fleet.workers()
+    assert worker.policies == ["default"]
+    assert "lacks the image" in worker.lacks["a"] and "lacks the runtime" in worker.lacks["b"]
 
 
 def test_a_job_cannot_name_another_function_or_a_callback(queue, redis, tmp_path):
