@@ -33,16 +33,16 @@ def worker(
 
     SIGTERM or Ctrl-C lets the running instance finish; a second one stops at once.
     """
-    import logging
     import os
     import signal
     import socket
 
+    from sandgate import logs
     from sandgate.settings import Settings
     from sandgate_sandbox.policy import load_policy, policy_files
     from sandgate_sandbox.queue.worker import Worker
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logs.configure()
     settings = Settings(redis_url=redis_url, max_cpu_before_sia=max_cpu_before_sia)
     process = Worker(
         settings.redis_url,

@@ -36,7 +36,7 @@ class Admission:
             self._clear_until = time.monotonic() + CLEAR_SECONDS
 
     def admits(self) -> bool:
-        if self.max_cpu >= 100 or (not self.reason and time.monotonic() < self._clear_until):
+        if not self.reason and (self.max_cpu >= 100 or time.monotonic() < self._clear_until):
             return True
         looks = (RECHECK_SECONDS,) if self.reason else LOOKS
         for seconds in looks:
