@@ -45,9 +45,10 @@ class Broker:
         url = self._model["url"].rstrip("/")
         body = {"model": self._model["name"], "messages": messages, "temperature": 0, "seed": 0}
         body["max_tokens"] = self._tokens_left
+        headers = authorization(url, self._model.get("key_env"), self._any_model)
         try:
             response = httpx.post(
-                f"{url}/chat/completions", json=body, headers=self._headers(url), timeout=300
+                f"{url}/chat/completions", json=body, headers=headers, timeout=300
             )
             if response.status_code in _REFUSED_REQUEST:
                 return {"refused": f"the model refused the request ({response.status_code})"}
@@ -62,20 +63,19 @@ class Broker:
             return {"refused": "the agent went over its budget of model tokens"}
         return {"text": text}
 
-    def _headers(self, url: str) -> dict[str, str]:
-        """A worker takes endpoints and keys from its own settings, never from a job alone."""
-        variable = self._model.get("key_env") or ""
-        if not self._any_model:
-            entries = os.environ.get("SANDGATE_MODEL_URLS", _LOCAL_OLLAMA).split(",")
-            parts = (entry.strip().partition("=") for entry in entries)
-            if (url, variable) not in {(held.rstrip("/"), name) for held, _, name in parts}:
-                entry = f"{url}={variable}".removesuffix("=")
-                raise BadInput(
-                    f"this worker may not call that model: add {entry} to SANDGATE_MODEL_URLS"
-                )
-        if variable and not os.environ.get(variable):
-            raise BadInput(f"the model's key is missing: set {variable}")
-        return {"Authorization": f"Bearer {os.environ[variable]}"} if variable else {}
+
+def authorization(url: str, key_env: str | None, any_model: bool) -> dict[str, str]:
+    """Headers for a model call. A server takes endpoints and keys from its own settings only."""
+    variable = key_env or ""
+    if not any_model:
+        entries = os.environ.get("SANDGATE_MODEL_URLS", _LOCAL_OLLAMA).split(",")
+        parts = (entry.strip().partition("=") for entry in entries)
+        if (url, variable) not in {(held.rstrip("/"), name) for held, _, name in parts}:
+            entry = f"{url}={variable}".removesuffix("=")
+            raise BadInput(f"that model may not be called here: add {entry} to SANDGATE_MODEL_URLS")
+    if variable and not os.environ.get(variable):
+        raise BadInput(f"the model's key is missing: set {variable}")
+    return {"Authorization": f"Bearer {os.environ[variable]}"} if variable else {}
 
 
 def _messages(request: Any) -> list[dict[str, str]]:

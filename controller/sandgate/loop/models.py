@@ -13,7 +13,7 @@ from sandgate.loop.proposer import current_cycle
 from sandgate.pipeline.report import excerpt
 from sandgate.project.reading import MIB
 from sandgate.project.settings import Endpoint
-from sandgate_sandbox.broker import Broker
+from sandgate_sandbox.broker import authorization
 from sandgate_sandbox.errors import BadInput
 
 T = TypeVar("T")
@@ -90,7 +90,7 @@ class Models:
             body |= {"response_format": form, "seed": seed}
         try:
             free = self.trusted or not endpoint.key_env
-            headers = Broker(endpoint.model_dump(), free)._headers(url)
+            headers = authorization(url, endpoint.key_env, free)
         except BadInput:
             line.dead = True
             raise
