@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 def approve(
     client: Client, candidate_id: str, digest: str | None, reason: str, as_json: bool
 ) -> None:
-    """Promote a waiting candidate, or approve a backlog item. Read `sandgate show ID` first."""
+    """Promote a waiting candidate, or approve a backlog item.
+
+    Read `sandgate show ID` first, or for an item `sandgate backlog show ID`.
+    """
     if is_item(candidate_id):
         return approve_item(client, candidate_id, digest, reason, as_json)
     # A candidate never changes, so its id pins its digest too.

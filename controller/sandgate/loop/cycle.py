@@ -7,14 +7,16 @@ run again after a kill finds its candidates and waits for them, and proposes no 
 import contextlib
 import json
 import logging
+import math
 import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
-from sandgate.errors import Conflict, Forbidden
+from sandgate.errors import Busy, Conflict, Forbidden
 from sandgate.loop.controller import Controller
 from sandgate.loop.numeric import NumericProposer
 from sandgate.loop.proposer import CURRENT, Proposal, Proposer, Running
@@ -31,6 +33,7 @@ MAX_CANDIDATES = 100
 OPTIONS_LOGGED = 20
 TICK_SECONDS = 0.25  # how soon a running cycle notices a stop
 RETRY_SECONDS = 1.0
+OUTAGE_SECONDS = 30.0
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +70,7 @@ def improvement_cycle(
         cycle_id or f"cycle-{secrets.token_hex(6)}",
         goal or Goal(),
         min(max_candidates, MAX_CANDIDATES),
-        on_wait,
+        on_wait or partial(log.warning, "the cycle waits: %s"),
     )
     return cycle.run(stop or threading.Event())
 
@@ -80,7 +83,7 @@ class _Cycle:
     id: str
     goal: Goal
     max_candidates: int
-    on_wait: Callable[[str], object] | None
+    on_wait: Callable[[str], object]
     halt: threading.Event = field(default_factory=threading.Event)
     remarks: list[str] = field(default_factory=list)
     ending: CycleStatus | None = None  # if it is not for the verdicts to say
@@ -88,7 +91,7 @@ class _Cycle:
     parent_id: str = ""
 
     def run(self, stop: threading.Event) -> CycleReport:
-        turn = self._patiently(stop, self.controller.begin_cycle, self.project, self.id)
+        turn = self._patiently(lambda: self.controller.begin_cycle(self.project, self.id), stop, 0)
         self.parent_id = turn.candidates[0].parent_id if turn.candidates else turn.active_id
         try:
             self._supervise(turn, stop)
@@ -97,7 +100,7 @@ class _Cycle:
             with contextlib.suppress(SandgateError):
                 self.controller.end_cycle(self.project, self.id)
             raise
-        turn = self._patiently(stop, self.controller.end_cycle, self.project, self.id)
+        turn = self._patiently(lambda: self.controller.end_cycle(self.project, self.id), stop)
         report = self._report(turn)
         verdicts = {each.id: each.state for each in turn.candidates}
         self._choose(
@@ -232,18 +235,20 @@ class _Cycle:
                 self._call(self.controller.post_choice, choice_type, **where, **fields)
 
     def _call(self, step: Callable[..., T], *args: Any, **options: Any) -> T:
-        return self._patiently(self.halt, step, *args, **options)
+        return self._patiently(lambda: step(*args, **options), self.halt, math.inf)
 
     def _patiently(
-        self, until: threading.Event, step: Callable[..., T], *args: Any, **options: Any
+        self, step: Callable[[], T], until: threading.Event, outage: float = OUTAGE_SECONDS
     ) -> T:
-        """Outlast a full queue, a busy host and a controller that restarts."""
-        told = False
+        """Outlast a full queue, a busy host, and for `outage` seconds a missing controller."""
+        told, deadline = False, time.monotonic() + outage
         while not until.is_set():
             try:
-                return step(*args, **options)
+                return step()
             except PlatformFault as error:
-                if self.on_wait and not told:
+                if not isinstance(error, Busy) and time.monotonic() >= deadline:
+                    raise
+                if not told:
                     told = True
                     self.on_wait(str(error))
                 until.wait(getattr(error, "retry_after", RETRY_SECONDS))

@@ -54,7 +54,8 @@ def _ranges(diagnosis: Diagnosis, cfg: dict[str, Any]) -> dict[str, tuple[float,
         if path in cfg["search"]:
             ranges[path] = tuple(cfg["search"][path])
         elif (not cfg["search"] or path == diagnosis.target) and abs(now) < 1e300:
-            ends = (math.trunc(now / 8) if isinstance(now, int) else now / 8, now * 8)
+            least = math.copysign(max(abs(now) // 8, 1), now) if isinstance(now, int) else now / 8
+            ends = (least, now * 8)
             around_zero = (-8, 8) if isinstance(now, int) else (-1, 1)
             ranges[path] = (min(ends), max(ends)) if now else around_zero
     return ranges

@@ -1,11 +1,12 @@
 import re
+import socket
 import threading
 from pathlib import Path
 
 import pytest
 
 from loops import Scripted, add_project, logged, loop_project
-from sandgate import Candidate, Goal, improvement_cycle, run_cycle
+from sandgate import Candidate, Client, Goal, PlatformFault, improvement_cycle, run_cycle
 from sandgate.errors import Busy, Forbidden
 from stack import reach, until
 
@@ -103,6 +104,12 @@ def test_a_proposer_that_hangs_is_abandoned_and_submits_nothing_later(shared_sta
     release.set()
     until(lambda: "hung" not in [thread.name for thread in threading.enumerate()])
     assert stack.client.candidates(name).items == []
+
+
+def test_a_missing_controller_is_an_error_and_no_endless_wait():
+    with socket.socket() as closed, pytest.raises(PlatformFault, match="no controller answers"):
+        closed.bind(("127.0.0.1", 0))
+        improvement_cycle(Client(f"http://127.0.0.1:{closed.getsockname()[1]}", "token"), "any")
 
 
 def test_run_cycle_needs_no_server_and_leaves_the_folder_alone(tmp_path):

@@ -119,7 +119,7 @@ def test_a_stored_project_cannot_send_a_key_where_it_likes(monkeypatch, outcomes
 def test_model_sees_train_and_rejections_but_nothing_of_validation(shared_stack):
     stack, name = shared_stack, add_project(shared_stack)
     rejected = stack.gate(reach(2, rationale="two is enough"), project=name)
-    assert "wins 2" in rejected.summary or "p =" in rejected.summary
+    assert "p =" in rejected.summary
     code = "def double(x): return 2 * x"
     with in_turn(reply(("skill.py", code), confidence=0.1)) as server:
         proposer = LLMProposer({"url": server.url, "name": "m"})
