@@ -62,6 +62,11 @@ class Container:
             self._api.start(self.id)
         self.send(json.dumps([_sources(program), settings]).encode() + b"\n")
 
+    def limit_processes(self, count: int) -> None:
+        url = f"{self._api.base_url}/v{self._api.api_version}/containers/{self.id}/update"
+        with engine_call("the engine did not lower a container's process limit"):
+            self._api.post(url, json={"PidsLimit": count}, timeout=60).raise_for_status()
+
     def send(self, data: bytes) -> None:
         assert self._socket
         with engine_call("a container took no input"):

@@ -11,8 +11,8 @@ LABEL = "sandgate.owner"
 LINK_MIB = 512  # bounds an agent's files
 _MIB = 1 << 20
 _CANDIDATE, _JUDGE = 65534, 65533
-_FEWEST_PROCESSES = 16  # the runtime needs some threads to start a container
-_GVISOR_THREADS = 256  # its kernel's own threads count against the container
+FEWEST_PROCESSES = 16  # the runtime needs some threads to start a container
+_GVISOR_THREADS, _GVISOR_THREADS_EACH = 256, 16  # its kernel's threads count against the container
 
 # Reads the guest's modules from standard input, so that any image with Python will do.
 _BOOT = """
@@ -34,15 +34,29 @@ module.main(settings)
 
 
 def candidate_config(policy: Policy, image: str, owner: str, judge_id: str) -> dict[str, Any]:
-    config = _config(policy, image, owner, _CANDIDATE)
+    config = _config(policy, image, owner, _CANDIDATE, policy.gvisor)
     config["HostConfig"] |= {"Runtime": policy.runtime, "VolumesFrom": [f"{judge_id}:ro"]}
-    if policy.runtime != "runc":
-        config["HostConfig"]["PidsLimit"] += _GVISOR_THREADS
+    if policy.gvisor:
+        config["HostConfig"]["PidsLimit"] = process_limit(policy)
     return config
 
 
+def process_limit(policy: Policy) -> int:
+    """The limit on a running candidate's container, in the host's processes and threads."""
+    own = policy.limits.processes + 1  # the supervisor
+    return own * _GVISOR_THREADS_EACH + _GVISOR_THREADS if policy.gvisor else own
+
+
+def supervisor_settings(policy: Policy) -> dict[str, Any]:
+    # The host's kernel counts RLIMIT_NPROC over all containers of a user, so there it can only say
+    # "none". gVisor's counts its own sandbox, and must refuse a fork before the host does.
+    processes = policy.limits.processes
+    nproc = 0 if processes == 1 else processes + 1 if policy.gvisor else None
+    return {"limits": policy.limits.model_dump(), "preload": policy.preload, "nproc": nproc}
+
+
 def judge_config(policy: Policy, image: str, owner: str) -> dict[str, Any]:
-    config = _config(policy, image, owner, _JUDGE)
+    config = _config(policy, image, owner, _JUDGE, gvisor=False)
     memory = (policy.limits.memory_mib + LINK_MIB) * _MIB
     options = f"size={LINK_MIB}m,uid={_JUDGE},gid={_JUDGE},mode=0755,noexec,nosuid,nodev"
     driver = {"Name": "local", "Options": {"type": "tmpfs", "device": "tmpfs", "o": options}}
@@ -60,7 +74,7 @@ def _scratch(mib: int) -> str:
     return f"size={mib}m,nr_inodes={1024 + 256 * mib},mode=1777,noexec,nosuid,nodev"
 
 
-def _config(policy: Policy, image: str, owner: str, user: int) -> dict[str, Any]:
+def _config(policy: Policy, image: str, owner: str, user: int, gvisor: bool) -> dict[str, Any]:
     limits = policy.limits
     threads = math.ceil(limits.cores)
     return {
@@ -93,6 +107,7 @@ def _config(policy: Policy, image: str, owner: str, user: int) -> dict[str, Any]
             "LogConfig": {"Type": "none"},
             "NetworkMode": "none",
             "IpcMode": "private",
+            "CgroupnsMode": "private",  # else cgroup v2 may show the host's counters as ours
             # 5. A read-only root, no host path, and bounded scratch.
             "ReadonlyRootfs": True,
             "Tmpfs": {"/tmp": _scratch(limits.scratch_mib)},
@@ -101,7 +116,7 @@ def _config(policy: Policy, image: str, owner: str, user: int) -> dict[str, Any]
             "CapDrop": ["ALL"],
             "SecurityOpt": [
                 "no-new-privileges",
-                f"seccomp={seccomp.profile(policy.syscalls.allowed)}",
+                f"seccomp={seccomp.profile(policy.syscalls.allowed, gvisor)}",
             ],
             # 7. Bounded CPU, memory without swap, processes and files. The supervisor bounds CPU
             #    time and output, and the judge bounds wall time and messages.
@@ -109,7 +124,7 @@ def _config(policy: Policy, image: str, owner: str, user: int) -> dict[str, Any]
             "CpuQuota": round(limits.cores * 100_000),
             "Memory": limits.memory_mib * _MIB,
             "MemorySwap": limits.memory_mib * _MIB,
-            "PidsLimit": max(limits.processes + 1, _FEWEST_PROCESSES),
+            "PidsLimit": max(limits.processes + 1, FEWEST_PROCESSES),
             "Ulimits": [
                 {"Name": "nofile", "Soft": limits.open_files, "Hard": limits.open_files},
                 {"Name": "core", "Soft": 0, "Hard": 0},

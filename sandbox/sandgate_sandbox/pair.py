@@ -66,9 +66,10 @@ class Pair:
             elif tag == b"M":
                 self._judge.send(frame(b"M", json.dumps(broker.ask(payload)).encode()))
             elif tag == b"D":
-                if not payload:
+                if payload != b"keep":
                     self._dismiss()
-                self.broken = False
+                # Code that may still be alive must not see the next agent's files or socket.
+                self.broken = payload == b"stuck"
                 return
             elif tag == b"X":
                 raise BadInput(f"the judge did not load: {payload.decode()}")
@@ -83,6 +84,11 @@ class Pair:
                 return
             else:
                 raise PlatformFault("the candidate's container was ended from outside")
+
+    def container_ids(self) -> tuple[str, str]:
+        """The judge's container, and the one that the last instance ran in."""
+        assert self._candidate
+        return self._judge.id, self._candidate.id
 
     def hang_up(self) -> None:
         for container in (self._candidate, self._judge):
@@ -102,9 +108,11 @@ class Pair:
         config = controls.candidate_config(policy, self._image, owner(), self._judge.id)
         container = Container(self._api, config)
         try:
-            settings = {"limits": policy.limits.model_dump(), "preload": policy.preload}
-            container.start("supervisor", settings)
+            container.start("supervisor", controls.supervisor_settings(policy))
             container.receive()
+            limit = controls.process_limit(policy)
+            if policy.limits.processes > 1 and limit < config["HostConfig"]["PidsLimit"]:
+                container.limit_processes(limit)  # too few for the runtime to have started with
         except BaseException:
             container.remove()
             raise
@@ -141,7 +149,8 @@ class Pair:
             path = PurePosixPath(name)
             if path.is_absolute() or ".." in path.parts or "\0" in name or not path.parts:
                 raise BadInput(f"the path {name!r} leaves its folder")
-            self._judge.send(frame(b"F", f"{folder}/{name}\0".encode() + data))
+            if "__pycache__" not in path.parts:  # the referee would unmarshal it when compiling
+                self._judge.send(frame(b"F", f"{folder}/{name}\0".encode() + data))
 
     def _result(self, key: str, payload: bytes) -> Result:
         parts, at = [], SIZES.size

@@ -9,8 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from sandgate_sandbox import syscalls
 from sandgate_sandbox.errors import BadInput
 
 BUILT_IN = Path(__file__).parent / "policies"
@@ -37,6 +38,13 @@ class Limits(Section):
 class Syscalls(Section):
     allow: dict[str, list[str]]  # named groups; every other call fails
 
+    @field_validator("allow")
+    @classmethod
+    def _within_bounds(cls, groups: dict[str, list[str]]) -> dict[str, list[str]]:
+        if refused := sorted(set().union(*groups.values()) - syscalls.PERMITTED):
+            raise ValueError("; ".join(map(syscalls.refusal, refused[:20])))
+        return groups
+
     @property
     def allowed(self) -> frozenset[str]:
         return frozenset().union(*self.allow.values())
@@ -49,6 +57,10 @@ class Policy(Section):
     preload: list[Annotated[str, Field(pattern=r"^[A-Za-z_][\w.]*$")]]
     limits: Limits
     syscalls: Syscalls
+
+    @property
+    def gvisor(self) -> bool:
+        return "runsc" in self.runtime
 
     @cached_property
     def digest(self) -> str:
@@ -71,12 +83,16 @@ def policy_files() -> dict[str, Path]:
 
 def load_policy(name: str) -> Policy:
     """The held policy of this name."""
+    return read_policy(policy_file(name))
+
+
+def policy_file(name: str) -> Path:
     files = policy_files()
     if name not in files:
         near = difflib.get_close_matches(name.lower(), files, 1)
         hint = f"did you mean {near[0]!r}?" if near else f"there are {', '.join(files)}"
         raise BadInput(f"no policy is named {name!r}; {hint}")
-    return read_policy(files[name])
+    return files[name]
 
 
 def read_policy(path: Path) -> Policy:
@@ -113,7 +129,7 @@ def _checked(settings: dict[str, Any], source: str) -> Policy:
         known = [*Policy.model_fields, *Limits.model_fields, *Syscalls.model_fields, "extends"]
         problems = []
         for problem in error.errors():
-            message = problem["msg"]
+            message = problem["msg"].removeprefix("Value error, ")
             if problem["type"] == "extra_forbidden":
                 near = difflib.get_close_matches(str(problem["loc"][-1]).lower(), known, 1)
                 message = "unknown key" + (f" (did you mean {near[0]!r}?)" if near else "")

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 _LOW_32 = 0xFFFFFFFF  # the kernel reads these arguments as 32 bits, so the rest must not matter
-_NEW_NAMESPACES = 0x7E020080
+_NEW_NAMESPACES, _CLONE_PARENT = 0x7E020080, 0x8000
 _AF_UNIX, _ENOSYS = 1, 38
 
 
@@ -19,7 +19,7 @@ _NOT_SUPERVISOR = _ONLY_SELF + [[_masked(0, 1 << bit, 1 << bit)] for bit in rang
 
 # Calls that a policy can allow only with these arguments. Any one inner list must hold.
 CONDITIONS: dict[str, list[list[dict[str, Any]]]] = {
-    "clone": [[_masked(0, _NEW_NAMESPACES, 0)]],
+    "clone": [[_masked(0, _NEW_NAMESPACES | _CLONE_PARENT, 0)]],
     # Other families reach more of the kernel, and TCP state would outlive an instance.
     "socket": [[_masked(0, _LOW_32, _AF_UNIX)]],
     "socketpair": [[_masked(0, _LOW_32, _AF_UNIX)]],
@@ -29,11 +29,22 @@ CONDITIONS: dict[str, list[list[dict[str, Any]]]] = {
     "setpriority": [[_masked(0, _LOW_32, 0), _masked(1, _LOW_32, 0)]],
     "kill": _NOT_SUPERVISOR,
     "tgkill": _NOT_SUPERVISOR,
+    # Flags, locks, pipe sizes and seals. Naming a file's owner would aim its signals at a process.
+    "fcntl": [
+        [_masked(1, _LOW_32 - span + 1, first)]
+        for first, span in ((0, 8), (36, 4), (1030, 2), (1032, 4))
+    ],
+    # Terminals and FIONBIO's family. Those of sockets can name an owner too.
+    "ioctl": [[_masked(1, 0xFF00, 0x5400)]],
 }
+# gVisor's filter can refuse only with EPERM, on which the C library would start no thread. Older
+# releases know `newfstatat` and `pselect6` by the other two names.
+FOR_GVISOR = {"clone3", "fstatat", "pselect"}
 
 
 @functools.cache
-def profile(allowed: frozenset[str]) -> str:
+def profile(allowed: frozenset[str], gvisor: bool = False) -> str:
+    allowed = allowed | FOR_GVISOR if gvisor else allowed
     allow = "SCMP_ACT_ALLOW"
     rules: list[dict[str, Any]] = [{"names": sorted(allowed - set(CONDITIONS)), "action": allow}]
     for name in sorted(allowed & set(CONDITIONS)):

@@ -29,6 +29,7 @@ from sandgate_sandbox.guest.scratch import clear
 
 _FLUSH_SECONDS = 0.05  # each write to the engine's stream costs about as much as a short instance
 _REPORT_SECONDS = 30
+_CRASHES = (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGBUS, -signal.SIGFPE, -signal.SIGILL)
 Data = dict[str, Any]
 
 
@@ -36,7 +37,9 @@ class Outbox:
     """Frames for the worker. They wait in a file that process 1 shares, so a crash loses none."""
 
     def __init__(self) -> None:
-        self._file, self._stream, self._flushed = os.memfd_create("outbox"), os.dup(1), 0.0
+        self._file = os.open("/tmp/outbox", os.O_RDWR | os.O_CREAT)  # some builds lack memfd_create
+        os.unlink("/tmp/outbox")
+        self._stream, self._flushed = os.dup(1), 0.0
 
     def put(self, tag: bytes, payload: bytes = b"") -> None:
         os.write(self._file, wire.frame(tag, payload))
@@ -66,7 +69,8 @@ def main(settings: Data) -> None:
     poll.register(alive, 0)
     if poll.poll()[0][0] == alive:
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        causes = {-signal.SIGPROF: b"cpu_limit", -signal.SIGSEGV: b"error"}
+        # Only a kill comes from outside. Any crash may be a reply's doing, so it earns no retry.
+        causes = dict.fromkeys(_CRASHES, b"error") | {-signal.SIGPROF: b"cpu_limit"}
         cause = b"memory_limit" if meter.out_of_memory() else causes.get(code)
         if cause:
             outbox.put(b"Z", cause)
@@ -145,16 +149,16 @@ class Referee:
         until = time.monotonic() + batch["seconds"]
         for instance in batch["instances"]:
             try:
-                reusable = self.run_instance(judge, instance)
+                fate = self.run_instance(judge, instance)
             except (EOFError, ConnectionError):
                 self.outbox.put(b"L")
                 return
-            if not reusable or time.monotonic() > until:
+            if fate != b"keep" or time.monotonic() > until:
                 break
-        self.outbox.put(b"D", b"keep" if reusable else b"")
+        self.outbox.put(b"D", fate)
 
-    def run_instance(self, judge: Data, instance: Data) -> bool:
-        """Put out one result. Return whether the candidate's container can serve another."""
+    def run_instance(self, judge: Data, instance: Data) -> bytes:
+        """Put out one result. Return what becomes of the container: keep, drop or stuck."""
         started = time.monotonic()
         ours, theirs = socket.socketpair()
         with ours:
@@ -193,7 +197,9 @@ class Referee:
         }
         parts = [json.dumps(result).encode(), output[:split], output[split:], link.trace()]
         self.outbox.put(b"R", b"".join([SIZES.pack(*map(len, parts[:3])), *parts]))
-        return bool(clean) and status != "memory_limit" and judge["kind"] != "script"
+        if clean and status != "memory_limit" and judge["kind"] != "script":
+            return b"keep"
+        return b"drop" if report else b"stuck"
 
     def stop(self) -> bytes:
         """End the instance and fetch the supervisor's report: nothing, if it is held up."""

@@ -42,7 +42,7 @@ def main(settings: dict[str, Any]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     for module in settings["preload"]:
         importlib.import_module(module)
-    supervisor = Supervisor(settings["limits"])
+    supervisor = Supervisor(settings["limits"], settings["nproc"])
     gc.freeze()  # a collection in a child would copy every page that it visits
     os.write(1, wire.frame(b"K"))
     if os.read(0, 1):  # a spare container waits here until the judge listens
@@ -50,8 +50,8 @@ def main(settings: dict[str, Any]) -> None:
 
 
 class Supervisor:
-    def __init__(self, limits: dict[str, Any]) -> None:
-        self.limits = limits
+    def __init__(self, limits: dict[str, Any], nproc: int | None) -> None:
+        self.limits, self.nproc = limits, nproc
         self.meter = Meter()
         self.scratch = Scratch()
         self.judge = socket.socket(socket.AF_UNIX)
@@ -61,7 +61,9 @@ class Supervisor:
         pages.madvise(mmap.MADV_DONTFORK)
         self.output = [memoryview(pages)[: self.cap + 1], memoryview(pages)[self.cap + 1 :]]
         self.sizes = [0, 0]
-        self.exits, wake = os.pipe2(os.O_NONBLOCK)
+        # Not a pipe: older gVisor lets any process reopen those through /proc/1/fd.
+        ends = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        self.exits, wake = (end.detach() for end in ends)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
 
@@ -115,8 +117,8 @@ class Supervisor:
         score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
         os.write(score, b"1000")  # when memory runs out, the kernel spares the supervisor
         os.close(score)
-        if self.limits["processes"] == 1:
-            resource.setrlimit(resource.RLIMIT_NPROC, (0, 0))
+        if self.nproc is not None:
+            resource.setrlimit(resource.RLIMIT_NPROC, (self.nproc, self.nproc))
 
     def watch(self, pid: int, pipes: list[int]) -> None:
         """Return when the judge is done, the child has exited, or a limit is passed."""
@@ -143,10 +145,15 @@ class Supervisor:
                 if self.passed(self.meter.cpu_seconds()):
                     return
 
-    def collect(self, stream: int, fd: int) -> int:
-        count = os.readv(fd, [self.output[stream][self.sizes[stream] :]])
+    def collect(self, stream: int, fd: int) -> bool:
+        """Read what is waiting. Return whether there may be more."""
+        os.set_blocking(fd, False)  # the candidate can reopen its pipe, and take the bytes first
+        try:
+            count = os.readv(fd, [self.output[stream][self.sizes[stream] :]])
+        except BlockingIOError:
+            return True
         self.sizes[stream] += count
-        return count
+        return count > 0
 
     def passed(self, cpu: float) -> str:
         if max(self.sizes) > self.cap:
