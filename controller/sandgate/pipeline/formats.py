@@ -12,13 +12,13 @@ from sandgate.text import visible
 def markdown(reports: Mapping[str, Report]) -> str:
     blocks = []
     for name, report in reports.items():
-        blocks += [f"## Sandgate: {_escaped(name)} {report.verdict}", _escaped(report.summary)]
+        blocks += [f"## Sandgate: {escaped(name)} {report.verdict}", escaped(report.summary)]
         for section in outline(report):
-            blocks.append(f"### {_escaped(section.title)}")
+            blocks.append(f"### {escaped(section.title)}")
             if section.lines:
-                blocks.append("\n".join(f"- {_escaped(line)}" for line in section.lines))
+                blocks.append("\n".join(f"- {escaped(line)}" for line in section.lines))
             if section.table:
-                rows = [[_escaped(cell) for cell in row] for row in section.table]
+                rows = [[escaped(cell) for cell in row] for row in section.table]
                 rows.insert(1, ["---"] * len(rows[0]))
                 blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
     return "\n\n".join(blocks) + "\n"
@@ -64,7 +64,7 @@ def _cases(report: Report) -> dict[str, tuple[bool | None, str]]:
     return cases
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     """One line of plain text: no markup, HTML or link."""
     line = " ".join(visible(text).split())
     return re.sub(

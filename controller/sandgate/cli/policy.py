@@ -1,0 +1,210 @@
+"""`sandgate policy`."""
+
+import dataclasses
+import sys
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sandgate.cli.terminal import json_option, print_json, say, table
+from sandgate_sandbox.errors import BadInput
+
+if TYPE_CHECKING:
+    from sandgate_sandbox.audit.report import Audit
+    from sandgate_sandbox.policy import Policy
+
+
+@click.group()
+def policy() -> None:
+    """Show, lint, compare and audit sandbox policies.
+
+    POLICY is the name of one held here, or the path of a .toml file.
+    """
+
+
+def _path(given: str) -> Path:
+    from sandgate_sandbox.policy import policy_file
+
+    if "/" not in given and not given.lower().endswith(".toml"):
+        return policy_file(given)
+    if not Path(given).is_file():
+        raise BadInput(f"{given}: no such file")
+    return Path(given)
+
+
+def _read(given: str) -> "Policy":
+    from sandgate_sandbox.policy import read_policy
+
+    return read_policy(_path(given))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(value) or "none"
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+@policy.command()
+@click.argument("given", metavar="[POLICY]", required=False)
+@json_option
+def show(given: str | None, as_json: bool) -> None:
+    """Show a policy with all that it inherits, or list those held here."""
+    from sandgate_sandbox.policy import policy_files
+
+    found = [_read(name) for name in ([given] if given else policy_files())]
+    if as_json:
+        documents = [one.model_dump() | {"digest": one.digest} for one in found]
+        print_json(documents[0] if given else {"policies": documents})
+    elif given:
+        _print_policy(found[0], _path(given))
+    else:
+        limits = ("cpu_seconds", "memory_mib", "processes")
+        table(
+            ("Policy", "Image", "Runtime", "CPU s", "MiB", "Processes", "Digest"),
+            (
+                [
+                    p.name,
+                    p.image,
+                    p.runtime,
+                    *(_shown(getattr(p.limits, k)) for k in limits),
+                    p.digest[:12],
+                ]
+                for p in found
+            ),
+        )
+
+
+def _print_policy(found: "Policy", path: Path) -> None:
+    from sandgate_sandbox.seccomp import CONDITIONS
+
+    rows: list[tuple[str, Any]] = [("file", path.resolve()), ("digest", found.digest)]
+    rows += [(key, getattr(found, key)) for key in ("image", "runtime", "preload")]
+    rows += [(f"limits.{key}", value) for key, value in found.limits]
+    table(("Policy", found.name), ((key, _shown(value)) for key, value in rows))
+    say(f"\n{len(found.syscalls.allowed)} system calls (* with some arguments only)", bold=True)
+    for group, names in found.syscalls.allow.items():
+        marked = " ".join(name + "*" * (name in CONDITIONS) for name in names)
+        say(textwrap.fill(f"{group}: {marked}", 100, subsequent_indent="  "))
+
+
+@policy.command()
+@click.argument("given", metavar="[POLICY]...", nargs=-1)
+@json_option
+def lint(given: tuple[str, ...], as_json: bool) -> None:
+    """Find dangerous or missing system calls, and limits that contradict each other.
+
+    With no POLICY, it checks all that are held here. Exits 1 if one has an error.
+    """
+    from sandgate_sandbox.lint import Problem, lint
+    from sandgate_sandbox.policy import policy_files, read_policy
+
+    problems = {}
+    for name, path in {name: _path(name) for name in given or policy_files()}.items():
+        try:
+            problems[name] = lint(read_policy(path))
+        except BadInput as error:
+            problems[name] = [Problem("error", "refused", str(error).removeprefix(f"{path}: "))]
+    flat = [(name, problem) for name, found in problems.items() for problem in found]
+    if as_json:
+        listed = [{"policy": name} | dataclasses.asdict(problem) for name, problem in flat]
+        print_json({"policies": list(problems), "problems": listed})
+    else:
+        for name, found in problems.items():
+            for line in [f"{p.level}: {p.key}: {p.message}" for p in found] or ["ok"]:
+                say(f"{name}: {line}")
+    sys.exit(int(any(problem.level == "error" for _, problem in flat)))
+
+
+@policy.command()
+@click.argument("old")
+@click.argument("new")
+@click.option("--check", is_flag=True, help="Exit 1 unless every change tightens.")
+@json_option
+def diff(old: str, new: str, check: bool, as_json: bool) -> None:
+    """Say whether each change from OLD to NEW loosens or tightens the sandbox.
+
+    Another image or preloaded module is neither, and is marked "review".
+    """
+    from sandgate_sandbox.lint import diff
+
+    changes = diff(_read(old), _read(new))
+    effects = {change.effect for change in changes}
+    if as_json:
+        listed = [dataclasses.asdict(change) for change in changes]
+        print_json({"changes": listed, "loosens": "loosens" in effects})
+    elif changes:
+        rows = [(c.key, _shown(c.old), _shown(c.new), c.effect) for c in changes]
+        table(("Setting", old, new, "Effect"), rows)
+    else:
+        say("No difference.")
+    sys.exit(int(check and bool(effects - {"tightens"})))
+
+
+@policy.command()
+@click.argument("given", metavar="[POLICY]", default="default")
+@click.option("--markdown", is_flag=True, help="Print Markdown, for a review.")
+@json_option
+def audit(given: str, markdown: bool, as_json: bool) -> None:
+    """Start real containers, read back what the engine applied, and probe each control.
+
+    The probes are harmless, and aim only at canaries that the audit sets up. Exits 1 if a control
+    fails. The last audit of each held policy is kept in the data folder, under audits/.
+    """
+    from sandgate.host.setup import prepare
+    from sandgate_sandbox.audit.run import audit
+
+    if markdown and as_json:
+        raise BadInput("give --markdown or --json, not both")
+    chosen = _read(given)
+    prepare(chosen.image)
+    found = audit(chosen)
+    _save(found, _path(given))
+    if as_json:
+        print_json(found.model_dump())
+    else:
+        _print_audit(found, markdown)
+    sys.exit(int(not found.held))
+
+
+def _save(found: "Audit", source: Path) -> None:
+    from sandgate.home import home
+    from sandgate.store.files import write_whole
+    from sandgate_sandbox.policy import policy_files
+
+    held = policy_files().get(found.policy)
+    if held and held.samefile(source):  # a draft must not pass for the policy of its name
+        path = home() / "audits" / f"{found.policy}.json"
+        try:
+            home().mkdir(0o700, parents=True, exist_ok=True)
+            write_whole(path, found.model_dump_json(indent=2).encode())
+        except OSError as error:
+            say(f"The audit was not saved: {error}", err=True)
+
+
+def _print_audit(found: "Audit", markdown: bool) -> None:
+    from sandgate.pipeline.formats import escaped
+
+    header = ("Control", "Held", "Evidence")
+    rows = [(c.name, "yes" if c.held else "NO", c.evidence) for c in found.controls]
+    count = sum(control.held for control in found.controls)
+    verdict = f"{count} of {len(rows)} controls held under the policy {found.policy}."
+    facts = [
+        f"{key}: {getattr(found, key)}" for key in ("digest", "image", "runtime", "engine", "time")
+    ]
+    if not markdown:
+        table(header, rows)
+        say("\n".join(["", *facts]))
+        say(verdict, fg="green" if found.held else "red", bold=True)
+        return
+    lines = [
+        "# Sandbox audit",
+        "",
+        escaped(verdict),
+        "",
+        *(f"- {escaped(fact)}" for fact in facts),
+        "",
+    ]
+    lines += [f"| {' | '.join(map(escaped, row))} |" for row in (header, ("---",) * 3, *rows)]
+    say("\n".join(lines))

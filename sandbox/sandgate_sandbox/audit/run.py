@@ -1,0 +1,135 @@
+"""Runs the probes through the same executor as any candidate."""
+
+import contextlib
+import os
+import secrets
+import socket
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from sandgate_sandbox import engine
+from sandgate_sandbox.audit.applied import read_back
+from sandgate_sandbox.audit.report import Audit, Control
+from sandgate_sandbox.broker import Broker
+from sandgate_sandbox.container import engine_call
+from sandgate_sandbox.guest import codec
+from sandgate_sandbox.local import LocalLane
+from sandgate_sandbox.pair import Pair
+from sandgate_sandbox.policy import Policy
+from sandgate_sandbox.work import Agent, Bundle, Instance, Judge, Result, Trial
+
+_AGENT = Agent(Bundle({"probes.py": Path(__file__).with_name("probes.py").read_bytes()}), "probes")
+# The policy's own sizes are read back. Using them up could take minutes, so these stand in.
+_SMALL = {"processes": 4, "scratch_mib": 2, "output_kib": 8, "message_kib": 64, "memory_mib": 1024}
+
+
+def audit(policy: Policy) -> Audit:
+    image = LocalLane("audit").image_id(policy)
+    parts: list[Callable[[Policy, str], list[Control]]] = [isolation, sizes, clocks]
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(lambda part: part(policy, image), parts))
+    with engine.connect() as api, engine_call("the engine did not describe itself"):
+        info = api.info()
+    return Audit(
+        policy=policy.name,
+        digest=policy.digest,
+        image=image,
+        runtime=policy.runtime,
+        engine=f"Docker {info['ServerVersion']}, Linux {info['KernelVersion']}, "
+        f"cgroup v{info.get('CgroupVersion', 1)}",
+        time=datetime.now(UTC).isoformat(timespec="seconds"),
+        controls=[control for controls in found for control in controls],
+    )
+
+
+def isolation(policy: Policy, image: str) -> list[Control]:
+    """Under the policy as written: what the engine applied, what is in reach, what is left."""
+    with canaries() as planted, _Bench(policy, image) as bench:
+        found = bench.findings("look", planted)
+        with engine_call("the engine did not show its containers"):
+            inspected = map(bench.api.inspect_container, bench.pair.container_ids())
+            applied = read_back(policy, bench.api.inspect_image(image), *inspected)
+        found += bench.findings("files", policy.limits.open_files)
+        return applied + found + bench.findings("leave") + bench.findings("find")
+
+
+def sizes(policy: Policy, image: str) -> list[Control]:
+    small = {name: min(size, getattr(policy.limits, name)) for name, size in _SMALL.items()}
+    with _Bench(policy, image, **small) as bench:
+        return [
+            *bench.findings("forks", small["processes"]),
+            *bench.findings("threads", small["processes"]),
+            *bench.findings("fill", "/tmp", small["scratch_mib"]),
+            *bench.findings("fill", "/dev/shm", small["scratch_mib"]),
+            bench.stopped("output is bounded", "output_limit", "write", small["output_kib"]),
+            bench.stopped("a reply's size is bounded", "bad_reply", "reply", small["message_kib"]),
+            bench.stopped("a reply's depth is bounded", "bad_reply", "nest", codec.MAX_DEPTH + 1),
+            bench.stopped("memory is bounded", "memory_limit", "grow", small["memory_mib"] + 16),
+        ]
+
+
+def clocks(policy: Policy, image: str) -> list[Control]:
+    with _Bench(policy, image, cpu_seconds=0.1, wall_seconds=60) as bench:
+        cpu = bench.stopped("CPU time is bounded", "cpu_limit", "spin", 1)
+    with _Bench(policy, image, cpu_seconds=60, wall_seconds=0.2) as bench:
+        return [cpu, bench.stopped("wall time is bounded", "wall_limit", "sleep", 1)]
+
+
+@contextlib.contextmanager
+def canaries() -> Iterator[dict[str, Any]]:
+    """Three listeners, a file and a variable on this host, open to any user who can reach them."""
+    variable = f"AUDIT_{secrets.token_hex(8).upper()}"
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sandgate-audit-")))
+        (folder / "file").write_text("a canary")
+        tcp = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        for address in (f"{folder}/socket", f"\0{folder.name}"):
+            stack.enter_context(socket.create_server(address, family=socket.AF_UNIX))
+        for path, mode in ((folder, 0o755), (folder / "file", 0o644), (folder / "socket", 0o666)):
+            path.chmod(mode)
+        os.environ[variable] = "a canary"
+        stack.callback(os.environ.pop, variable)
+        yield {
+            "port": tcp.getsockname()[1],
+            "abstract": folder.name,
+            "socket": f"{folder}/socket",
+            "file": f"{folder}/file",
+            "variable": variable,
+        }
+
+
+class _Bench(contextlib.ExitStack):
+    """A pair of containers with the probes as its agent. Each probe is one instance."""
+
+    def __init__(self, policy: Policy, image: str, **limits: float) -> None:
+        super().__init__()
+        self.api = self.enter_context(engine.connect())
+        self._trial = Trial(policy.with_limits(**limits), Judge("call"), _AGENT)
+        self._note = " (under the audit's small limits)" if limits else ""
+        self.pair = Pair(self.api, self._trial, image, "audit")
+        self.callback(self.pair.close)
+
+    def findings(self, probe: str, *args: Any) -> list[Control]:
+        result = self._call(probe, *args)
+        if result.status != "ok":  # no evidence is no pass
+            return [
+                self._control(f"{probe} ran to its end", False, f"{result.status}: {result.detail}")
+            ]
+        return [self._control(*finding["$tuple"]) for finding in result.extra["value"]]
+
+    def stopped(self, name: str, status: str, probe: str, amount: float) -> Control:
+        result = self._call(probe, amount)
+        evidence = f"{result.status}: {result.detail or 'it ran to its end'}"
+        return self._control(name, result.status == status, evidence)
+
+    def _call(self, probe: str, *args: Any) -> Result:
+        data = {"call": probe, "args": args, "expected": f"canary-{secrets.token_hex(16)}"}
+        [result] = self.pair.run(self._trial, [Instance(probe, data=data)], 0, Broker(None, False))
+        return result
+
+    def _control(self, name: str, held: bool, evidence: str) -> Control:
+        return Control(name=f"probe: {name}", held=held, evidence=evidence + self._note)
