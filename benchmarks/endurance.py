@@ -1,13 +1,14 @@
 """Memory over many instances: `python -m benchmarks.endurance [MILLIONS]`, 25 minutes a million.
 
-Distinct candidates run all of 10,000 cases through the stack, one after another. After each tenth of
-the work it prints the resident memory of every process.
+Distinct candidates run all of 10,000 cases through the stack, one after another. After each tenth
+of the work it prints the resident memory of every process.
 """
 
 import json
 import sys
 
 from benchmarks.stack import add_adder, running, skill
+
 from sandgate.host import stack
 
 CASES = 10_000

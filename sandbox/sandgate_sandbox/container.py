@@ -84,12 +84,15 @@ class Container:
 
     def ran_out_of_memory(self) -> bool:
         """Ask the engine. An exit status of 137 would not tell this from a kill."""
-        with engine_call("the engine did not say why a container ended"):
-            events = self._api.events(
-                since=int(self._created) - 1,
-                until=int(time.time()) + 2,
-                filters={"container": self.id, "event": "oom"},
-            )
+        return self._has_met("oom", until=int(time.time()) + 2)  # the event can come late
+
+    def was_paused(self) -> bool:
+        return self._has_met("pause", until=f"{time.time():.9f}")
+
+    def _has_met(self, event: str, until: Any) -> bool:
+        with engine_call("the engine did not say what befell a container"):
+            filters: Any = {"container": self.id, "event": event}
+            events = self._api.events(since=int(self._created) - 1, until=until, filters=filters)
             with contextlib.closing(events):
                 return any(events)
 

@@ -62,7 +62,11 @@ class Pair:
             tag, payload = self._judge.receive(patience)
             if tag == b"R":
                 broker.renew()
-                yield self._result(next(keys), payload)
+                result = self._result(next(keys), payload)
+                pair = filter(None, (self._candidate, self._judge))
+                if result.status == "wall_limit" and any(each.was_paused() for each in pair):
+                    raise PlatformFault("a container was paused from outside")
+                yield result
             elif tag == b"M":
                 self._judge.send(frame(b"M", json.dumps(broker.ask(payload)).encode()))
             elif tag == b"D":

@@ -77,6 +77,17 @@ def test_a_dead_sandbox_is_a_platform_fault_and_not_a_timeout_or_a_pass(api, lan
             result.result(90)
 
 
+def test_a_container_paused_from_outside_is_not_a_timeout(api, lane):
+    before = owned(api, owner())
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(run, lane, WAITS, SMALL.with_limits(wall_seconds=3))
+        candidate = busy(api, owner(), before)["candidate"]
+        api.pause(candidate)
+        api.unpause(candidate)
+        with pytest.raises(PlatformFault, match="paused"):
+            result.result(90)
+
+
 @pytest.mark.parametrize(
     ("reaction", "status"),
     [

@@ -4,9 +4,9 @@ Nothing here is a control. The candidate can replace all of it, and the judge tr
 """
 
 import _thread
-import contextlib
 import functools
 import os
+import socket
 import sys
 import types
 from collections.abc import Callable
@@ -16,59 +16,85 @@ from sandgate_sandbox.guest import agent, codec, wire
 from sandgate_sandbox.guest.layout import AGENT_FOLDER
 
 _OWN_FRAMES = 12
+_REHEARSALS = 20
 
 
 def serve(link: int) -> None:
     sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
-    reader = wire.Reader(functools.partial(os.read, link))
-    chatting = _thread.allocate_lock()
-    functions: dict[str, Callable[..., Any]] = {}
-
-    def send(tag: bytes, payload: bytes) -> None:
-        data = memoryview(wire.frame(tag, payload))
-        while data:
-            data = data[os.write(link, data) :]
-
-    def chat(messages: Any) -> str:
-        with chatting:
-            send(b"M", codec.encode(messages))
-            tag, text = reader.next()
-        if tag != b"M":
-            raise RuntimeError(text.decode())
-        return text.decode()
-
-    def load(request: dict[str, Any]) -> list[str]:
-        if "script" in request:
-            _run_script(request["script"], request["stdin"])
-        if "source" in request:
-            module = sys.modules["solution"] = types.ModuleType("solution")
-            exec(compile(request["source"], "solution.py", "exec"), vars(module))
-            functions.update(agent.functions_of(module))
-        else:
-            loaded = agent.load(AGENT_FOLDER, request["entry"], request["config"], chat)
-            functions.update(vars(loaded))
-        return list(functions)
-
-    pid = os.getpid()
+    server = _Server(link)
     while True:
-        tag, payload = reader.next()
+        server.answer()
+
+
+def rehearse() -> None:
+    """Serve made-up requests, once, in the supervisor.
+
+    Python rewrites code and caches on first use. In a child, each such write would copy a page.
+    """
+    judge, link = socket.socketpair()
+    source = "from typing import List\ndef f(x: List[int]): return [x, {'a': 0.5}, 'b']"
+    with judge, link:
+        for _ in range(_REHEARSALS):
+            judge.send(wire.frame(b"L", codec.encode({"source": source})))
+            judge.send(wire.frame(b"C", codec.encode({"call": "f", "args": [[1] * 200]})))
+            server = _Server(link.fileno())
+            server.answer()
+            server.answer()
+            judge.recv(65536)
+    del sys.modules["solution"]
+
+
+class _Server:
+    def __init__(self, link: int) -> None:
+        self._link, self._pid = link, os.getpid()
+        self._reader = wire.Reader(functools.partial(os.read, link))
+        self._chatting = _thread.allocate_lock()
+        self._functions: dict[str, Callable[..., Any]] = {}
+
+    def answer(self) -> None:
+        tag, payload = self._reader.next()
         try:
             request = codec.decode(payload)
             if tag == b"L":
-                value: Any = load(request)
+                value: Any = self._load(request)
             else:
-                value = functions[request["call"]](*request["args"], **request.get("kwargs", {}))
+                function = self._functions[request["call"]]
+                value = function(*request["args"], **request.get("kwargs", {}))
             tag, payload = b"V", codec.encode(value)
         except codec.CodecError as error:
             tag, payload = b"B", codec.encode(str(error))
         except BaseException as error:
             tag, payload = b"E", codec.encode(_described(error))
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):
-                stream.flush()
-        if os.getpid() != pid:
+        try:
+            sys.stdout.flush()
+            sys.stderr.flush()
+        except Exception:  # the agent closed or replaced them
+            pass
+        if os.getpid() != self._pid:
             os._exit(0)  # a fork of the agent came back here; only one process may answer
-        send(tag, payload)
+        self._send(tag, payload)
+
+    def _load(self, request: dict[str, Any]) -> list[str]:
+        if "script" in request:
+            _run_script(request["script"], request["stdin"])
+        if "source" in request:
+            module = sys.modules["solution"] = types.ModuleType("solution")
+            exec(compile(request["source"], "solution.py", "exec"), vars(module))
+            self._functions = agent.functions_of(module)
+        else:
+            loaded = agent.load(AGENT_FOLDER, request["entry"], request["config"], self._chat)
+            self._functions = vars(loaded)
+        return list(self._functions)
+
+    def _chat(self, messages: Any) -> str:
+        with self._chatting:
+            self._send(b"M", codec.encode(messages))
+            return self._reader.next()[1].decode()
+
+    def _send(self, tag: bytes, payload: bytes) -> None:
+        data = wire.frame(tag, payload)
+        while (sent := os.write(self._link, data)) < len(data):
+            data = data[sent:]
 
 
 def _described(error: BaseException) -> list[str]:

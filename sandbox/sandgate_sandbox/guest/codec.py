@@ -76,6 +76,8 @@ def _tagged(value: Any, depth: int) -> Any:
         if _SCALARS.issuperset(map(type, value)) or (len(value) > 16 and _is_table(value)):
             return value
         return [_tagged(item, depth) for item in value]
+    if kind is tuple and _SCALARS.issuperset(map(type, value)):
+        return {"$tuple": [*value]}
     if kind is dict and _TEXT.issuperset(map(type, value)) and not _looks_tagged(value):
         if _SCALARS.issuperset(map(type, value.values())):
             return value

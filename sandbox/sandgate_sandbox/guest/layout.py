@@ -7,8 +7,8 @@ SOCKET = f"{LINK}/socket"
 AGENT_FOLDER = f"{LINK}/agent"
 JUDGE_FOLDER = "/tmp/judge"  # in the judge's container only
 
-# The supervisor's report: index in LIMITS, exit code, CPU seconds, peak bytes, whether scratch is
-# empty again, and the size of standard output. Standard output and error follow.
+# The supervisor's report: index in LIMITS, exit code, CPU seconds, peak bytes, whether it left
+# nothing, and the size of standard output. Standard output and error follow.
 REPORT = struct.Struct("!BidQ?I")
 LIMITS = ("", "cpu_limit", "memory_limit", "output_limit")
 

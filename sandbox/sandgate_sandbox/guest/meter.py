@@ -1,4 +1,4 @@
-"""CPU time and out-of-memory kills of the whole container, from its cgroup."""
+"""CPU time, out-of-memory kills and sockets of the whole container, as the kernel counts them."""
 
 import contextlib
 import os
@@ -22,6 +22,7 @@ class Meter:
     def __init__(self) -> None:
         self._cpu = _open_first("cpuacct/cpuacct.usage", "cpu.stat")
         self._memory = _open_first("memory/memory.oom_control", "memory.events")
+        self._sockets = os.open("/proc/net/sockstat", os.O_RDONLY)
         self._kills = self._oom_kills()
         self._started = 0.0
 
@@ -34,6 +35,9 @@ class Meter:
     def out_of_memory(self) -> bool:
         """Whether the kernel killed a process here. The container serves no instance after that."""
         return self._oom_kills() > self._kills
+
+    def sockets(self) -> int:
+        return int(os.pread(self._sockets, 32, 0).split()[2])
 
     def _cpu_total(self) -> float:
         if self._cpu is not None:

@@ -1,6 +1,9 @@
 """The project's limits on each action. It runs beside the judge, out of the candidate's reach."""
 
+import copy
 import math
+from array import array
+from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -36,7 +39,7 @@ class Shield:
         wanted = numbers(action)
         if wanted is None:
             raise BadAction("under safety limits, an action must be made of numbers")
-        if not finite(wanted):
+        if not all([math.isfinite(number) for number in wanted if type(number) is float]):
             raise BadAction("the action is not finite")
         bounds = self._bounds_for(len(wanted))
         previous = self._previous.get(call) or [min(max(0, low), high) for low, high, _ in bounds]
@@ -79,7 +82,17 @@ def numbers(value: Any) -> list[Any] | None:
 
 
 def finite(value: Any) -> bool:
-    return all([math.isfinite(leaf) for leaf in _leaves(value) if type(leaf) is float])
+    return all([type(leaf) is int or _is_finite(leaf) for leaf in _leaves(value)])
+
+
+def _is_finite(leaf: Any) -> bool:
+    if type(leaf) is float:
+        return math.isfinite(leaf)
+    if isinstance(leaf, Iterator | set | frozenset | deque | array):
+        return finite(list(copy.copy(leaf)))  # a copy, since a look uses an iterator up
+    if type(leaf) is complex:
+        return finite([leaf.real, leaf.imag])
+    return type(leaf).__name__ != "Decimal" or bool(leaf.is_finite())
 
 
 def _refilled(action: Any, allowed: Iterator[Any]) -> Any:

@@ -12,6 +12,7 @@ For each instance the judge sends a socket. The supervisor forks, watches CPU ti
 every other process when the instance ends, empties the scratch folders, and reports.
 """
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import ctypes
 import gc
@@ -43,6 +44,7 @@ def main(settings: dict[str, Any]) -> None:
     for module in settings["preload"]:
         importlib.import_module(module)
     supervisor = Supervisor(settings["limits"], settings["nproc"])
+    child.rehearse()
     gc.freeze()  # a collection in a child would copy every page that it visits
     os.write(1, wire.frame(b"K"))
     if os.read(0, 1):  # a spare container waits here until the judge listens
@@ -69,6 +71,7 @@ class Supervisor:
 
     def serve(self) -> None:
         self.judge.connect(SOCKET)
+        self.own_sockets = self.meter.sockets()
         os.write(1, wire.frame(b"K"))
         while 0 not in select.select([0, self.judge.fileno()], [], [])[0]:
             word, sockets, _, _ = socket.recv_fds(self.judge, 1, 1)
@@ -99,7 +102,9 @@ class Supervisor:
         cpu = self.meter.cpu_seconds()
         limit = LIMITS.index("memory_limit" if self.meter.out_of_memory() else self.passed(cpu))
         sizes = [min(size, self.cap) for size in self.sizes]
-        report = REPORT.pack(limit, status, cpu, peak, self.scratch.empty(), sizes[0])
+        # A socket that was sent to itself outlives its process, until the kernel collects it.
+        clean = self.scratch.empty() and self.meter.sockets() == self.own_sockets
+        report = REPORT.pack(limit, status, cpu, peak, clean, sizes[0])
         self.judge.sendall(wire.HEAD.pack(b"R", len(report) + sum(sizes)) + report)
         for buffer, size in zip(self.output, sizes, strict=True):
             if size:
@@ -107,7 +112,7 @@ class Supervisor:
 
     def become_child(self, link: int, out: int, err: int) -> None:
         signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)  # the wrapper would copy 70 pages
         os.setsid()
         for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (out, 1), (err, 2)):
             os.dup2(source, target)

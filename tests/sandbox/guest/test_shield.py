@@ -1,4 +1,5 @@
 import math
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -28,6 +29,14 @@ def test_no_action_leaves_the_range_or_steps_too_far(actions):
 def test_a_non_finite_action_is_refused_with_or_without_limits(safety, action):
     with pytest.raises(BadAction, match="not finite"):
         Shield(safety).apply("act", action)
+
+
+@pytest.mark.parametrize(
+    "action", [Decimal("nan"), {math.inf}, complex(math.nan), iter([math.nan])]
+)
+def test_no_other_type_hides_a_non_finite_action(action):
+    with pytest.raises(BadAction, match="not finite"):
+        Shield({}).apply("act", action)
 
 
 @pytest.mark.parametrize("action", ["999", [1, "999"], iter([999]), {999}])
