@@ -8,7 +8,7 @@ import resource
 def _open_first(*names: str) -> int | None:
     for name in names:
         with contextlib.suppress(OSError):
-            return os.open(f"/sys/fs/cgroup/{name}", os.O_RDONLY)
+            return os.open(os.path.join("/sys/fs/cgroup", name), os.O_RDONLY)
     return None
 
 
@@ -22,7 +22,7 @@ class Meter:
     def __init__(self) -> None:
         self._cpu = _open_first("cpuacct/cpuacct.usage", "cpu.stat")
         self._memory = _open_first("memory/memory.oom_control", "memory.events")
-        self._sockets = os.open("/proc/net/sockstat", os.O_RDONLY)
+        self._sockets = _open_first("/proc/net/sockstat")
         self._kills = self._oom_kills()
         self._started = 0.0
 
@@ -37,6 +37,9 @@ class Meter:
         return self._oom_kills() > self._kills
 
     def sockets(self) -> int:
+        if self._sockets is None:
+            with open("/proc/net/unix", "rb", 0) as listing:
+                return listing.read().count(b"\n")
         return int(os.pread(self._sockets, 32, 0).split()[2])
 
     def _cpu_total(self) -> float:
