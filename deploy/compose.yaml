@@ -33,6 +33,7 @@ services:
     environment:
       <<: *settings
       SANDGATE_MAX_QUEUE_DEPTH:
+      SANDGATE_PUBLIC_URL: ${SANDGATE_PUBLIC_URL:-http://127.0.0.1:${SANDGATE_PORT:-8470}}
     ports: ["127.0.0.1:${SANDGATE_PORT:-8470}:8470"]
     volumes: ["data:/data", *policies]
     depends_on: [redis]

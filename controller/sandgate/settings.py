@@ -24,6 +24,8 @@ class Settings(BaseSettings):
     redis_url: str = Field(default="", repr=False)
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65_535)] = 8470  # 0 takes any free port
+    # Where people reach the controller, for links in notifications; by default, where it listens.
+    public_url: Annotated[str, Field(pattern=r"^(https?://[\w.:\[\]-]+/?)?$")] = ""
     max_cpu_before_sia: Annotated[float, Field(gt=0, le=100)] = 85.0
     max_queue_depth: Annotated[int, Field(ge=1)] = 10_000
 

@@ -27,7 +27,8 @@ def send(target: Email, message: Mapping[str, Any], text: str) -> None:
     mail["Date"] = format_datetime(datetime.fromisoformat(message["time"]))
     mail["Message-ID"] = f"<{message['id']}@{target.sender.partition('@')[2]}>"
     mail["Auto-Submitted"] = "auto-generated"
-    mail.set_content(text)
+    # The link stands first, where no candidate's text can put one of its own.
+    mail.set_content(f"{message['link']}\n\n{text}" if message["link"] else text)
     try:
         with contextlib.closing(_connect(target)) as server:
             if target.security == "starttls":

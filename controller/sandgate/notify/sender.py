@@ -2,7 +2,10 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
+from urllib.parse import quote
 
 from pydantic import TypeAdapter
 
@@ -21,18 +24,30 @@ TARGET: TypeAdapter[Webhook | Email] = TypeAdapter(Target)
 log = logging.getLogger(__name__)
 
 
-def send_due(db: Database) -> float | None:
-    """Try one message per target. Returns the seconds until the next is due; None if none waits."""
+def send_due(db: Database, address: str = "") -> float | None:
+    """Try one message per target. Returns the seconds until the next is due; None if none waits.
+
+    With the controller's `address`, each message links to its page of the console.
+    """
     with db.read() as tx:
         waiting = outbox.next_deliveries(tx)
     for delivery in waiting:
         if delivery.due <= time.time():
-            _attempt(db, delivery)
+            _attempt(db, delivery, address)
     return max(0, min(delivery.due for delivery in waiting) - time.time()) if waiting else None
 
 
-def _attempt(db: Database, delivery: outbox.Delivery) -> None:
-    message = delivery.message
+def _page(message: Mapping[str, Any]) -> str:
+    if candidate_id := message["details"].get("candidate_id"):
+        return f"candidates/{candidate_id}"
+    if message["event"] in ("promotion", "rollback"):
+        return f"projects/{quote(message['project'], safe='')}"
+    return "fleet" if message["event"] == "queue_stalled" else ""
+
+
+def _attempt(db: Database, delivery: outbox.Delivery, address: str) -> None:
+    link = f"{address}/console/{_page(delivery.message)}" if address else None
+    message: dict[str, Any] = delivery.message | {"link": link}
     try:
         target = TARGET.validate_json(delivery.settings)
         text = visible(message["text"][:MAX_TEXT])

@@ -21,9 +21,13 @@ _EVERYONE = re.compile(r"@(?=(?:all|channel|everyone|here)\b)", re.IGNORECASE)
 
 def send(target: Webhook, message: Mapping[str, Any], text: str) -> None:
     text = _EVERYONE.sub("(at)", html.escape(text, quote=False))[:_MAX_BLOCK]
+    blocks = [{"type": "section", "text": {"type": "plain_text", "text": text}}]
+    if link := message["link"]:  # Sandgate's own, and so the only markup
+        opener = {"type": "mrkdwn", "text": f"<{link}|Open in Sandgate>"}
+        blocks.append({"type": "section", "text": opener})
     payload = {
         "text": text,
-        "blocks": [{"type": "section", "text": {"type": "plain_text", "text": text}}],
+        "blocks": blocks,
         "mrkdwn": False,
         "parse": "none",
         "unfurl_links": False,

@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from sandgate.background import RETRY_SECONDS, Background
+from sandgate.home import address_file
 from sandgate.notify.sender import send_due
 from sandgate.rules.lifecycle import STATES
 from sandgate.service import access, moves
@@ -26,9 +27,10 @@ class Monitoring(Collector):
     def __init__(self, context: Context, workers: Workers) -> None:
         self._context = context
         self._workers = workers
+        self.public_url = ""
         self._stalls = Stalls(context, self._stall_causes)
         publisher = Background("publisher", self._publish, gap=_GAP_SECONDS)
-        notifier = Background("notifier", lambda: send_due(context.db), gap=_GAP_SECONDS)
+        notifier = Background("notifier", self._notify, gap=_GAP_SECONDS)
         watcher = Background("stalls", self._stalls.check, gap=_GAP_SECONDS)
         context.db.on_commit(publisher.wake)
         context.db.on_commit(notifier.wake)
@@ -63,6 +65,11 @@ class Monitoring(Collector):
         yield from self._queue_metrics()
         yield from self._fleet_metrics()
         yield from self._record_metrics()
+
+    def _notify(self) -> float | None:
+        saved = address_file(self._context.home)
+        address = self.public_url or (saved.read_text().strip() if saved.exists() else "")
+        return send_due(self._context.db, address.rstrip("/"))
 
     def _publish(self) -> float | None:
         return None if self._context.publisher.try_catch_up() else RETRY_SECONDS

@@ -22,6 +22,12 @@ def test_events_reach_both_servers_though_the_controller_restarts_first(stack):
     posts = [json.loads(body) for _, body in hook.received.queue]
     assert [p["sandgate"]["event"] for p in posts] == ["needs_approval", "promotion", "rollback"]
     assert posts[2]["text"].endswith("&lt;!channel&gt; too eager")
+    review, project = (
+        f"{stack.url}/console/{p}" for p in (f"candidates/{promoted.id}", "projects")
+    )
+    assert [p["sandgate"]["link"] for p in posts] == [review, review, f"{project}/doubler"]
+    assert posts[0]["blocks"][1]["text"]["text"] == f"<{review}|Open in Sandgate>"
+    assert mail.received.queue[0][1].get_content().split()[0] == review
     subjects = [message["Subject"] for _, message in mail.received.queue]
     assert (len(subjects), promoted.id in subjects[0]) == (3, True)
 
