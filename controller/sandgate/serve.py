@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import uvicorn
 
 from sandgate.api.app import create_app
+from sandgate.console import with_console
 from sandgate.home import address_file
 from sandgate.loop.autopilot import Autopilot
 from sandgate.service import Service
@@ -38,6 +39,7 @@ def serve(settings: Settings) -> None:
         max_queue_depth=settings.max_queue_depth,
         drain_seconds=DRAIN_SECONDS,
     )
+    service.monitoring.public_url = settings.public_url
     api = listening(service, settings.host, settings.port)
     with fleet, service, api as url, Autopilot(service):
         log.info("listening on %s; the tokens are in %s", url, settings.home / "tokens")
@@ -62,7 +64,7 @@ def listening(service: Service, host: str = "127.0.0.1", port: int = 0) -> Itera
     name = f"[{reachable}]" if ":" in reachable else reachable
     url = f"http://{name}:{listener.getsockname()[1]}"
     config = uvicorn.Config(
-        create_app(service),
+        with_console(create_app(service)),
         log_config=None,
         access_log=False,
         lifespan="off",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import shutil
 import sys
 from itertools import zip_longest
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from sandgate import trace_text
 from sandgate.cli.connection import connected
 from sandgate.cli.terminal import json_option, print_json, say, table
 from sandgate.text import visible
@@ -187,7 +187,8 @@ def _show_one(trace: Trace) -> None:
     say(_outcome(trace), bold=True)
     for index, event in enumerate(trace.events):
         took = f"  [{event['us']:g} us]" if "us" in event else ""
-        say(f"{index:>5}  {_cut(_asked(event), 200)} {_cut(_answer(event), 200)}{took}")
+        asked, answer = trace_text.asked(event), trace_text.answer(event)
+        say(f"{index:>5}  {_cut(asked, 200)} {_cut(answer, 200)}{took}")
     if trace.calls and not trace.events:
         say("The trace has been pruned.")
     for name in ("detail", "stdout", "stderr"):
@@ -206,7 +207,7 @@ def _show_pair(pair: TracePair) -> None:
     width = max((shutil.get_terminal_size((160, 24)).columns - 10) // 2, 30)
     for index, events in enumerate(zip_longest(pair.left.events, pair.right.events)):
         left, right = (_cell(event, width) if event else "" for event in events)
-        same = len({event and (_asked(event), _answer(event)) for event in events}) == 1
+        same = len({e and (trace_text.asked(e), trace_text.answer(e)) for e in events}) == 1
         say(f"{index:>5}  {left:<{width}} {' ' if same else '|'} {right}")
     if pair.first_difference is None:
         say("No event differs.")
@@ -225,31 +226,9 @@ def _outcome(trace: Trace) -> str:
 
 
 def _cell(event: dict[str, Any], width: int) -> str:
-    asked, answer = _asked(event), _answer(event)
+    asked, answer = trace_text.asked(event), trace_text.answer(event)
     answer = _cut(answer, max(width // 2, width - len(asked) - 1))
     return f"{_cut(asked, width - len(answer) - 1)} {answer}"
-
-
-def _asked(event: dict[str, Any]) -> str:
-    if "chat" in event:
-        return f"model({_value(event['chat'])})"
-    if "call" not in event:
-        return "(the trace reached its size limit)"
-    named = (f"{name}={_value(value)}" for name, value in event.get("kwargs", {}).items())
-    return f"{event['call']}({', '.join([*map(_value, event.get('args', ())), *named])})"
-
-
-def _answer(event: dict[str, Any]) -> str:
-    if "error" in event:
-        return f"raised {': '.join(event['error'])}"
-    if "failed" in event:
-        return f"ended in {event['failed']}"
-    shielded = f", shielded to {_value(event['applied'])}" if "applied" in event else ""
-    return f"-> {_value(event['reply'])}{shielded}" if "reply" in event else ""
-
-
-def _value(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _cut(text: str, width: int) -> str:

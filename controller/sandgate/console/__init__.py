@@ -1,0 +1,24 @@
+"""The web console: pages over the service layer, for people who review and decide."""
+
+from fastapi import FastAPI
+
+from sandgate.console import audit, entrance, overview, project, review, tokens
+from sandgate.console.sessions import Sessions
+
+# The last one ends in a route that takes every other path under /console/.
+ROUTERS = [
+    entrance.public,
+    overview.router,
+    review.router,
+    project.router,
+    audit.router,
+    tokens.router,
+    entrance.router,
+]
+
+
+def with_console(app: FastAPI) -> FastAPI:
+    app.state.sessions = Sessions()
+    for router in ROUTERS:
+        app.include_router(router, include_in_schema=False)
+    return app

@@ -1,0 +1,154 @@
+"""What every console request passes, and the headers that every response gets.
+
+1. A form comes from a console page, by the browser's own word, and is small.
+2. The cookie names a session whose token is still good. Only reviewers get one, so no generator
+   sees any page. The service checks the role for each act.
+3. A form carries its session's CSRF value.
+
+The sign-in page and the static files skip 2 and 3.
+"""
+
+import hmac
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from fastapi import APIRouter, Depends, Form, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+
+from sandgate.console.render import ROOT, link, page, see_other
+from sandgate.errors import ON_THE_WIRE, Forbidden, TooLarge, Unauthenticated
+from sandgate.project.reading import explained
+from sandgate.store.tokens import Identity
+from sandgate.views.projects import MAX_REASON
+from sandgate_sandbox.errors import BadInput
+
+MAX_FORM_BYTES = 256 << 10
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; frame-ancestors 'none'; "
+    "base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+log = logging.getLogger(__name__)
+
+
+async def _caller(request: Request) -> Identity:
+    caller: Identity = request.state.caller
+    return caller
+
+
+def _reason(reason: Annotated[str, Form()] = "") -> str:
+    # A browser counts a line end as one character, and then sends it as two.
+    reason = reason.replace("\r\n", "\n").strip()
+    if len(reason) > MAX_REASON:
+        raise BadInput(f"a reason may have at most {MAX_REASON:,} characters")
+    return reason
+
+
+Caller = Annotated[Identity, Depends(_caller)]
+Reason = Annotated[str, Depends(_reason)]
+Field = Annotated[str, Form()]
+
+
+def public_router() -> APIRouter:
+    return APIRouter(route_class=_Public)
+
+
+def signed_in_router() -> APIRouter:
+    return APIRouter(prefix=ROOT, route_class=_SignedIn)
+
+
+def cookie_name(request: Request) -> str:
+    """Named by port, so that two controllers on one host do not sign each other's users out."""
+    return f"sandgate_{request.scope['server'][1]}"
+
+
+class _Public(APIRoute):
+    async def admit(self, request: Request) -> None:
+        if request.method == "GET":
+            return
+        if not _same_origin(request):  # 1
+            raise Forbidden("this form was sent from another site")
+        if not 0 < int(request.headers.get("content-length", 0)) <= MAX_FORM_BYTES:
+            raise TooLarge(f"a form must state its size, of at most {MAX_FORM_BYTES >> 10} KiB")
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            try:
+                await self.admit(request)
+                response = await handle(request)
+            except Unauthenticated:
+                asked = _here(str(request.url)) if request.method == "GET" else _origin(request)
+                response = see_other(link("sign-in", next=asked if asked != link("") else None))
+            except Exception as error:
+                status, message = _refusal(error)
+                back = _origin(request) if request.method == "POST" else None
+                response = page(request, "refusal", status, message=message, back=back)
+            for name, value in HEADERS.items():
+                response.headers.setdefault(name, value)
+            return response
+
+        return guarded
+
+
+class _SignedIn(_Public):
+    async def admit(self, request: Request) -> None:
+        await super().admit(request)
+        session = request.app.state.sessions.find(request.cookies.get(cookie_name(request), ""))
+        if session is None:  # 2
+            raise Unauthenticated("sign in first")
+        request.state.caller = request.app.state.service.authenticate(session.token)
+        request.state.session = session
+        if request.method != "GET":  # 3
+            sent = str((await request.form(max_files=0)).get("csrf"))
+            if not hmac.compare_digest(sent.encode(errors="replace"), session.csrf.encode()):
+                raise Forbidden("this form belongs to an earlier sign-in; load its page again")
+
+
+def _same_origin(request: Request) -> bool:
+    if site := request.headers.get("sec-fetch-site"):
+        return site in ("same-origin", "none")
+    # Browsers send that header only over TLS and to this host itself.
+    origin = request.headers.get("origin")
+    return origin is None or origin.partition("://")[2] == request.headers.get("host")
+
+
+def local(address: str) -> str:
+    """`address` if it is a console page, and else the inbox: nobody is sent to another site."""
+    return address if address.startswith(link("")) and address.isprintable() else link("")
+
+
+def _here(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return link("")
+    return local(f"{parts.path}?{parts.query}".removesuffix("?"))
+
+
+def _origin(request: Request) -> str:
+    """The page that a form was on."""
+    return _here(request.headers.get("referer", ""))
+
+
+def _refusal(error: Exception) -> tuple[int, str]:
+    for kind, (status, _) in ON_THE_WIRE.items():
+        if isinstance(error, kind):
+            return status, str(error)
+    if isinstance(error, RequestValidationError):
+        return 422, explained(error.errors()[0])
+    if isinstance(error, HTTPException):
+        return error.status_code, error.detail
+    log.error("a console page failed", exc_info=error)
+    return 500, "the controller failed; its log has the cause"

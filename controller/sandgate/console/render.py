@@ -1,0 +1,107 @@
+"""Templates to responses. Every value that a template prints is made visible, then escaped."""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from markupsafe import Markup
+
+from sandgate.console import diffs
+from sandgate.service import access
+from sandgate.text import visible
+
+ROOT = "/console"
+_FOLDER = Path(__file__).parent
+STATIC = {path.name: path.read_bytes() for path in sorted((_FOLDER / "static").iterdir())}
+
+
+def link(*parts: str, **query: object) -> str:
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    path = "/".join(quote(part, safe="") for part in parts)
+    return f"{ROOT}/{path}?{given}".removesuffix("?")
+
+
+def see_other(address: str) -> Response:
+    return RedirectResponse(address, 303)
+
+
+def done(request: Request, notice: str, address: str) -> Response:
+    """The answer to a form, after which a reload repeats nothing."""
+    request.state.session.notice = notice
+    return see_other(address)
+
+
+def page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
+    caller, session = (getattr(request.state, name, None) for name in ("caller", "session"))
+    notice = ""
+    if session and "x-refresh" not in request.headers:  # another tab's refresh must not take it
+        notice, session.notice = session.notice, ""
+    text = _templates.get_template(f"{template}.html").render(
+        values,
+        status=status,
+        caller=caller,
+        operator=caller and caller.role in access.OPERATORS,
+        csrf=session and session.csrf,
+        notice=notice,
+        query=dict(request.query_params),
+    )
+    return HTMLResponse(text, status)
+
+
+def _printed(value: object) -> object:
+    return value if isinstance(value, Markup) else "" if value is None else visible(str(value))
+
+
+def _cut(text: str, length: int) -> str:
+    if len(text) <= length:
+        return text
+    return f"{text[:length]}… [cut: {len(text) - length:,} more characters]"
+
+
+def _ago(time: str) -> str:
+    seconds = (datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()
+    for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+        if seconds >= size:
+            return f"{_count(int(seconds // size), unit)} ago"
+    return "just now"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _signed(number: float, style: str = ".1f") -> str:
+    return format(number, f"+{style}").replace("-", "\N{MINUS SIGN}") if number else "0"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_FOLDER / "templates"),
+    autoescape=True,
+    finalize=_printed,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals |= {
+    "link": link,
+    "static_version": hashlib.sha256(b"".join(STATIC.values())).hexdigest()[:12],
+}
+_templates.filters |= {
+    "ago": _ago,
+    "code": diffs.marked,
+    "counted": _count,
+    "cut": _cut,
+    "json": lambda value: json.dumps(value, ensure_ascii=False),
+    "percent": "{:.1%}".format,
+    "sentence": lambda text: text[:1].upper() + text[1:],
+    "short": lambda digest, length=8: digest.removeprefix("sha256:")[:length],
+    "signed": _signed,
+    "utc": lambda time: f"{datetime.fromisoformat(time):%Y-%m-%d %H:%M:%S}",
+}

@@ -1,0 +1,125 @@
+"""One candidate: its review, its instances and traces, and the decisions on it."""
+
+import json
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Annotated, Literal
+
+from fastapi import Form, Query, Request, Response
+from fastapi.responses import PlainTextResponse
+
+from sandgate import trace_text
+from sandgate.api.guard import Cursor, Services
+from sandgate.console import diffs
+from sandgate.console.guard import Caller, Field, Reason, signed_in_router
+from sandgate.console.render import done, link, page
+from sandgate.errors import NotFound
+from sandgate.views.evidence import Trace
+from sandgate_sandbox.work import Split
+
+EVENTS_SHOWN = 100
+_LEAD_IN = 3  # events before the first difference
+
+router = signed_in_router()
+
+
+@router.get("/candidates/{candidate_id}")
+def review(request: Request, caller: Caller, service: Services, candidate_id: str) -> Response:
+    found = service.candidates.review(caller, candidate_id)
+    change = found.diff and diffs.Shown(found.diff)
+    return page(request, "review", review=found, report=found.report, change=change)
+
+
+@router.get("/candidates/{candidate_id}/progress")
+def progress(caller: Caller, service: Services, candidate_id: str) -> Response:
+    return PlainTextResponse(service.candidates.get(caller, candidate_id).progress)
+
+
+@router.get("/candidates/{candidate_id}/diff")
+def whole_diff(caller: Caller, service: Services, candidate_id: str) -> Response:
+    if (diff := service.candidates.review(caller, candidate_id).diff) is None:
+        raise NotFound("this candidate failed the static check, so its change was never applied")
+    return PlainTextResponse(diffs.whole(diff))
+
+
+@router.post("/candidates/{candidate_id}/decide")
+def decide(
+    request: Request,
+    caller: Caller,
+    service: Services,
+    candidate_id: str,
+    decision: Annotated[Literal["approve", "decline", "cancel"], Form()],
+    reason: Reason,
+    digest: Field = "",
+) -> Response:
+    if decision == "approve":
+        now = service.decisions.approve(caller, candidate_id, digest, reason)
+        notice = f"Approved. {now.id[:8]} is now the active version of {now.project}."
+    else:
+        refuse = service.decisions.decline if decision == "decline" else service.decisions.cancel
+        now = refuse(caller, candidate_id, reason)
+        notice = f"{now.state.capitalize()}. The active version of {now.project} stays."
+    return done(request, notice, link("candidates", now.id))
+
+
+@router.post("/candidates/{candidate_id}/reevaluate")
+def reevaluate(request: Request, caller: Caller, service: Services, candidate_id: str) -> Response:
+    again = service.submissions.reevaluate(caller, candidate_id)
+    notice = "Sent to the gate again."
+    if again.repeated:
+        notice = "This change has been gated on the active version already. Here it is."
+    ids = [each.id for each in again.candidates]  # one set aside is retried with its rivals
+    return done(
+        request, notice, link("candidates", candidate_id if candidate_id in ids else ids[0])
+    )
+
+
+@router.get("/candidates/{candidate_id}/instances")
+def instances(
+    request: Request,
+    caller: Caller,
+    service: Services,
+    candidate_id: str,
+    split: Split = "validation",
+    failed: bool = False,
+    cursor: Cursor = None,
+) -> Response:
+    brief = service.candidates.get(caller, candidate_id)
+    results = service.evidence.results(
+        caller, brief.id, split=split, success=False if failed else None, cursor=cursor
+    )
+    return page(request, "instances", brief=brief, results=results, split=split, failed=failed)
+
+
+@router.get("/candidates/{candidate_id}/trace")
+def trace(
+    request: Request,
+    caller: Caller,
+    service: Services,
+    candidate_id: str,
+    key: str,
+    suite: str = "benchmark",
+    start: Annotated[int | None, Query(ge=0)] = None,
+    exact: bool = False,
+) -> Response:
+    brief = service.candidates.get(caller, candidate_id)
+    pair = service.evidence.compare(caller, brief.id, key, suite=suite)
+    total = max(len(pair.left.events), len(pair.right.events))
+    if start is None or start >= total:
+        first = pair.first_difference or 0
+        start = first - _LEAD_IN if first >= EVENTS_SHOWN else 0
+    rows = list(zip_longest(*(_events(side, start, exact) for side in (pair.left, pair.right))))
+    window = {"start": start, "total": total, "size": EVENTS_SHOWN}
+    return page(request, "trace", brief=brief, pair=pair, rows=rows, window=window, exact=exact)
+
+
+def _events(trace: Trace, start: int, exact: bool) -> Iterator[dict[str, str]]:
+    """Replies are compared by `exact`, so that rounding hides no difference."""
+    for event in trace.events[start : start + EVENTS_SHOWN]:
+        shown = event if exact else json.loads(json.dumps(event), parse_float=_rounded)
+        asked, answer = trace_text.asked(shown), trace_text.answer(shown)
+        yield {"asked": asked, "answer": answer, "exact": trace_text.answer(event)}
+
+
+def _rounded(number: str) -> float:
+    return float(f"{float(number):.5g}")
