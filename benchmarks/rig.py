@@ -1,11 +1,13 @@
 """Real processes that benchmarks and tests start, break and start again."""
 
+import ctypes
 import os
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -18,6 +20,7 @@ from sandgate_sandbox import engine
 from sandgate_sandbox.policy import load_policy
 
 T = TypeVar("T")
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def until(condition: Callable[[], T | None], what: str, seconds: float = 90) -> T:
@@ -126,7 +129,20 @@ class Engine:
     def client(self) -> docker.APIClient:
         return docker.APIClient(self.url)
 
+    def detached(self) -> set[psutil.Process]:
+        """What engines started and let go of, such as a container's shim. We adopt all of these."""
+        found = set()
+        for child in psutil.Process().children():
+            with suppress(psutil.NoSuchProcess, ProcessLookupError):
+                if (
+                    os.getsid(child.pid) != os.getsid(0)
+                    and not os.waitpid(child.pid, os.WNOHANG)[0]
+                ):
+                    found.add(child)
+        return found
+
     def __enter__(self) -> Self:
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         self.start()
         try:
             with engine.connect() as source, self.client() as own:

@@ -51,10 +51,10 @@ def run(
             "candidates": planned,
             "states": Counter(brief.state for brief in stored),
             "faults": schedule.done,
-            "faults_that_found_no_target": schedule.missed,
             "requests_sent_again": stack.refusals,
             **({"drills": drills.run(stack)} if with_drills else {}),
             "left": stack.shut_down(),
+            "shims_forgotten_by_a_killed_engine": stack.end_abandoned(),
             "ledger": _check_record(stack, {brief.id: brief.state for brief in stored}),
         }
     stack.problems += [f"left {what}: {left}" for what, left in figures["left"].items() if left]
@@ -83,7 +83,7 @@ def _check_record(stack: Stack, states: dict[str, str]) -> dict[str, Any]:
 
 @click.command()
 @click.option("--candidates", default=500, show_default=True, type=click.IntRange(1))
-@click.option("--faults", default=66, show_default=True, type=click.IntRange(0))
+@click.option("--faults", default=72, show_default=True, type=click.IntRange(0))
 @click.option("--seed", default=1, show_default=True)
 @click.option("--drills/--no-drills", "with_drills", default=True, help="Time three single faults.")
 def main(candidates: int, faults: int, seed: int, with_drills: bool) -> None:

@@ -19,6 +19,7 @@ from benchmarks.chaos.stack import PATIENCE_SECONDS, WORKERS, Stack
 from benchmarks.rig import until
 from docker.errors import APIError
 
+from sandgate_sandbox.errors import PlatformFault
 from sandgate_sandbox.queue.channel import LEASE_SECONDS
 
 AT_ONCE = 3
@@ -46,6 +47,21 @@ def _stop(stack: Stack, name: str) -> None:
     with stack.locks[name]:
         stack.terminate(name)
         stack.restart(name)
+
+
+def _until_hit(stack: Stack, strike: Callable[[], bool], what: str) -> None:
+    """If the candidates' work offers no target, a script gives one."""
+
+    def script() -> None:
+        with suppress(PlatformFault):
+            stack.client.run("import time; time.sleep(0.3)")
+
+    for _ in range(PATIENCE_SECONDS // 5):
+        with suppress(TimeoutError):
+            until(strike, what, 5)
+            return
+        threading.Thread(target=script, daemon=True).start()
+    raise TimeoutError(f"never found {what}")
 
 
 def worker_killed(stack: Stack, draw: random.Random) -> None:
@@ -103,7 +119,7 @@ def results_doubled(stack: Stack, draw: random.Random) -> None:
         time.sleep(0.2)
         return bool(count)
 
-    until(double, "a reply to double", 20)
+    _until_hit(stack, double, "a reply to double")
 
 
 def container_killed(stack: Stack, draw: random.Random) -> None:
@@ -117,13 +133,18 @@ def container_killed(stack: Stack, draw: random.Random) -> None:
         return killed
 
     with stack.engine.client() as api:
-        until(kill_some, "a container to kill", 20)
+        _until_hit(stack, kill_some, "a container to kill")
 
 
 def engine_restarted(stack: Stack, draw: random.Random) -> None:
-    if draw.random() < 0.5:
-        stack.engine.process().kill()
     stack.engine.stop()
+    stack.engine.start()
+
+
+def engine_killed(stack: Stack, draw: random.Random) -> None:
+    stack.engine.process().kill()
+    stack.engine.stop()
+    stack.abandoned |= stack.engine.detached()
     stack.engine.start()
 
 
@@ -154,6 +175,7 @@ FAULTS: dict[Fault, str] = {
     results_doubled: "redis",
     container_killed: "engine",
     engine_restarted: "engine",
+    engine_killed: "engine",
     disk_full: "disk",
 }
 
@@ -170,7 +192,6 @@ class Schedule:
         self._changed = threading.Condition()
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self.done: Counter[str] = Counter()
-        self.missed: Counter[str] = Counter()  # found nothing to hit
         self._over = False
 
     def before_submission(self) -> None:
@@ -209,8 +230,5 @@ class Schedule:
                 self._changed.notify_all()
             with (self._stack.folder / "faults.log").open("a") as log:
                 print(time.strftime("%FT%T"), number, fault.__name__, file=log)
-            try:
-                fault(self._stack, draw)
-                self.done[fault.__name__] += 1
-            except TimeoutError:
-                self.missed[fault.__name__] += 1
+            fault(self._stack, draw)
+            self.done[fault.__name__] += 1

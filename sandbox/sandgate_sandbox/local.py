@@ -25,6 +25,9 @@ class LocalLane:
         self.name = name
         self._spare, self._any_model = spare, any_model
         self._api = engine.connect()
+        # An engine that is shutting down still serves kept connections, and a container that it
+        # then fails to create leaves a volume without our label, which no sweep could claim.
+        self._api.headers["Connection"] = "close"
         self._pairs: dict[tuple[str, ...], Pair] = {}  # the last used is last
         self._running: Pair | None = None
         self._aborted = False
