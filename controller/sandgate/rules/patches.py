@@ -75,7 +75,8 @@ def effective_patch(patches: Iterable[Patch]) -> dict[str, Any]:
 
 def changes(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
     """`(path, old, new)` for each value that differs. None stands for an absent value."""
-    old, new = ({} if side is None else side for side in (before, after))
+    old: Any = {} if before is None else before
+    new: Any = {} if after is None else after
     if isinstance(old, dict) and isinstance(new, dict) and (old or new):
         for key in sorted(old.keys() | new.keys()):
             yield from changes(old.get(key), new.get(key), f"{path}.{key}" if path else key)
