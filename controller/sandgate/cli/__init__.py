@@ -1,6 +1,7 @@
 """The `sandgate` command. Each subcommand's module is imported only when it runs."""
 
 import importlib
+import io
 import json
 import os
 import sys
@@ -62,6 +63,8 @@ COMMANDS = {
     },
 }
 _TARGETS = {name: entry[0] for section in COMMANDS.values() for name, entry in section.items()}
+# What people type who know other tools.
+_MEANT = {"start": "up", "stop": "down", "status": "doctor", "ls": "list", "promote": "approve"}
 
 
 class _LazyGroup(click.Group):
@@ -75,9 +78,26 @@ class _LazyGroup(click.Group):
         command: click.Command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, *rest = args
+        if name in _TARGETS or name.startswith("-") or ctx.resilient_parsing:
+            return super().resolve_command(ctx, args)
+        if name == "help":
+            return self.resolve_command(ctx, [*rest, "--help"])
+        import difflib
+
+        near = difflib.get_close_matches(name[:100].lower(), [*_TARGETS, *_MEANT], 1)
+        hint = f" Did you mean {_MEANT.get(near[0], near[0])!r}?" if near else ""
+        ctx.fail(f"No such command {name!r}.{hint}")
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            _tell_programs(error.format_message(), error.exit_code)
+            raise
         except KeyboardInterrupt:  # click would exit with 1, which means a rejection
             click.echo("\nInterrupted.", err=True)
             sys.exit(130)
@@ -97,7 +117,14 @@ def sandgate() -> None:
     """
 
 
+def _tell_programs(message: str, code: int) -> None:
+    if "--json" in sys.argv:
+        click.echo(json.dumps({"error": {"message": message, "exit_code": code}}))
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may not be UTF-8
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sandgate(prog_name="sandgate")
     except Exception as error:
@@ -108,7 +135,6 @@ def main() -> None:
             code, message = error.exit_code, str(error)
         else:
             code, message = 3, f"{type(error).__name__}: {error} (SANDGATE_TRACEBACK=1 shows where)"
-        if "--json" in sys.argv:
-            click.echo(json.dumps({"error": {"message": message, "exit_code": code}}))
+        _tell_programs(message, code)
         click.echo(f"Error: {visible(message)}", err=True)
         sys.exit(code)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from sandgate.cli.connection import connected, field, project_name, project_option, short_time
-from sandgate.cli.terminal import json_option, print_json, say, table
+from sandgate.cli.terminal import json_option, print_json, say, table, warn
 from sandgate.rules.backlog import WHOLE_AGENT, Status
 from sandgate_sandbox.errors import BadInput
 
@@ -79,7 +79,7 @@ def add(
     _tell(item, as_json, f"Added {item.id} to the backlog of {item.project}.")
     if (settings := client.project(name).settings) and not settings["evolution"]["enabled"]:
         hint = "set `enabled = true` under [evolution], and run `sandgate project update`"
-        say(f"Warning: the loop is off for {item.project}; {hint}", err=True, fg="yellow")
+        warn(f"the loop is off for {item.project}; {hint}")
 
 
 @backlog.command()

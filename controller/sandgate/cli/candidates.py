@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import itertools
 import json
-import os
+import re
 import sys
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from sandgate.cli.connection import connected, field, project_name, project_option, short_time
-from sandgate.cli.forms import candidate_options
-from sandgate.cli.terminal import json_option, print_json, say, table
+from sandgate.cli.forms import candidate_options, refuse_candidate_first
+from sandgate.cli.terminal import json_option, print_json, say, table, warn
 from sandgate.rules.lifecycle import STATES, State
-from sandgate_sandbox.errors import BadInput
 
 if TYPE_CHECKING:
     from sandgate.client import Client
@@ -62,10 +62,13 @@ def submit(
 
     Exits with 0 if one passed, and 1 if none did.
     """
-    if os.path.isfile(project) and not forms.sources:
-        raise BadInput(f"name the project first: sandgate submit PROJECT {project}")
+    from sandgate.project.forms import unknown_settings
+
+    refuse_candidate_first(Path(project), "submit PROJECT")
     name = project_name(client, project)
     candidates, artifacts = forms.read(lambda: _parent(client, name))
+    if any(each.patch for each in candidates):
+        warn(*unknown_settings(client.active(name).version.config, candidates))
     for data in artifacts.values():
         client.upload_artifact(data)
     submitted = client.submit(name, *candidates, idempotency_key=idempotency_key)
@@ -208,10 +211,12 @@ def _parent(client: Client, name: str) -> Parent:
 
 def _table(found: list[CandidateSummary]) -> None:
     rows = [
-        (c.id, short_time(c.created_at), c.project, c.state, _cut(c.headline or c.kind, 30))
+        (c.id, short_time(c.created_at), c.project, c.state, _cut(c.headline or c.kind, 36))
         for c in found
     ]
-    verdicts = [_cut(c.summary or c.stage or "", 70) for c in found]
+    # The state already says which it is.
+    gists = (re.sub("^(Passed|Rejected): ", "", c.summary or c.stage or "") for c in found)
+    verdicts = [_cut(gist, 60) for gist in gists]
     header = ("ID", "SUBMITTED", "PROJECT", "STATE", "CHANGE", "VERDICT")
     table(header, [(*row, verdict) for row, verdict in zip(rows, verdicts, strict=True)])
 
@@ -234,7 +239,8 @@ def show_review(review: Review, change: bool = True, hint: bool = True) -> None:
         field("Repeats", review.origin_id)
         field("Digest", review.digest)
         field("Rationale", review.candidate.rationale.strip())
-        field("Hypothesis", review.candidate.hypothesis.strip())
+        if review.candidate.hypothesis != review.candidate.rationale:
+            field("Hypothesis", review.candidate.hypothesis.strip())
         field("Confidence", review.candidate.confidence)
         say()
         say("Change", bold=True, underline=True)

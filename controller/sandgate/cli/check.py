@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sandgate.cli.forms import candidate_options
-from sandgate.cli.terminal import json_option, print_json, say
+from sandgate.cli.forms import candidate_options, refuse_candidate_first
+from sandgate.cli.terminal import json_option, print_json, say, warn
 from sandgate_sandbox.errors import BadInput
 
 if TYPE_CHECKING:
@@ -48,10 +48,12 @@ def check(
     from sandgate.cli.review import show_report
     from sandgate.pipeline import formats, recordings
     from sandgate.project.definition import read_project
+    from sandgate.project.forms import unknown_settings
     from sandgate.project.reading import read_jsonl
 
     if len(set(forms.sources)) < len(forms.sources):
         raise BadInput(f"{max(forms.sources, key=forms.sources.count)} is named twice")
+    refuse_candidate_first(folder, "check PROJECT_DIR")
     on_disk = read_project(folder)
     project, candidates, artifacts = forms.read_against(on_disk)
     recorded = recordings.parse(read_jsonl(traces), str(traces)) if traces else []
@@ -60,13 +62,12 @@ def check(
     outputs = [(markdown, formats.markdown), (junit, formats.junit)]
     for path in filter(None, (markdown, junit)):
         _write(path, "")  # Fail before the work, and leave no earlier verdict if the work fails.
-    warnings = project.warnings()
+    warnings = project.warnings() + unknown_settings(project.base.config, candidates)
     if project is not on_disk:
         warnings.append(
             "the folder already holds this diff, so the parent is the folder without it"
         )
-    for warning in warnings:
-        say(f"Warning: {warning}", err=True, fg="yellow")
+    warn(*warnings)
 
     reports = _evaluate(project, candidates, artifacts.__getitem__, recorded)
 

@@ -8,7 +8,7 @@ from typing import IO
 
 import click
 
-from sandgate.cli.terminal import json_option, print_json, say
+from sandgate.cli.terminal import json_option, print_json, say, warn
 from sandgate_sandbox.errors import BadInput
 
 FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
@@ -80,7 +80,7 @@ def eval_(
 
     scores = samples.pass_at_k(counts, passed, ks)
     if missing := len(problems) - len(counts):
-        say(f"Warning: {missing} problems have no sample, and are left out of pass@k.", err=True)
+        warn(f"pass@k leaves out the problems that have no sample: {missing} of {len(problems)}")
     if as_json:
         totals = {"samples": counts.total(), "passed": passed.total(), "tasks": len(counts)}
         print_json(totals | scores | {"tasks_without_samples": missing, "out": str(out)})

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sandgate.cli.terminal import json_option, print_json, say, table
+from sandgate.cli.terminal import json_option, print_json, say, table, warn
 from sandgate.home import home
 from sandgate_sandbox.errors import BadInput
 
@@ -146,8 +146,7 @@ def _on_folder(folder: Path, approve: str | None) -> Iterator[_Place]:
     from sandgate.project.definition import read_project
 
     project = read_project(folder)
-    for warning in project.warnings():
-        say(f"Warning: {warning}", err=True, fg="yellow")
+    warn(*project.warnings())
     prepare(project.policy.image)
     with on_folder(folder, project) as local:
         service, data = local.service, local.service.context.home

@@ -1,10 +1,14 @@
 """The arguments and options by which `check` and `submit` take candidates."""
 
 import functools
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
+
+from sandgate_sandbox.errors import BadInput
 
 _PARAMETERS = {
     "sources": click.argument("sources", metavar="[CANDIDATE]...", nargs=-1),
@@ -26,9 +30,14 @@ _PARAMETERS = {
     "rationale": click.option("--rationale", "-m", metavar="TEXT", help="Why it should be better."),
 }
 _HELP = (
-    "Each CANDIDATE is a JSON file, an edited copy of the agent's folder, or a file that holds a "
-    "git diff (- reads standard input). Of several, the best that passes is selected."
+    "Each CANDIDATE is a JSON file, an edited copy of the agent's folder or of one of its Python "
+    "files, or a diff (- reads standard input). Of several, the best that passes is selected."
 )
+
+
+def refuse_candidate_first(project: Path, usage: str) -> None:
+    if project.suffix.lower() in (".json", ".diff", ".patch", ".py") and os.path.isfile(project):
+        raise BadInput(f"name the project first: sandgate {usage} {project}")
 
 
 def candidate_options(command: Callable[..., None]) -> Callable[..., None]:

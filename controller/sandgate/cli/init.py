@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from sandgate.cli.terminal import json_option, print_json, say
+from sandgate.cli.terminal import json_option, print_json, say, warn
 
 # Kind -> its example, and the example's candidate that passes.
 KINDS = {
@@ -35,7 +35,7 @@ def init(folder: Path, kind: str, collect: bool, as_json: bool) -> None:
     With --kind pytest in a folder that already has tests, the project is made around those.
     """
     from sandgate.project import starting
-    from sandgate.project.definition import read_project
+    from sandgate.project.definition import read_project, read_settings
     from sandgate.rules.stats import fewest_pairs
 
     example, candidate = KINDS[kind]
@@ -43,10 +43,16 @@ def init(folder: Path, kind: str, collect: bool, as_json: bool) -> None:
     written: list[str] = []
     tests: dict[str, int] = {}
     if collect or (kind == "pytest" and starting.has_tests(folder)):
+        from sandgate.host.setup import prepare
+        from sandgate.project.settings import SETTINGS_FILE
         from sandgate.project.suite import collect_tests
         from sandgate_sandbox.local import local_lanes
+        from sandgate_sandbox.policy import load_policy
 
-        written = [] if collect else starting.adopt_tests(folder)
+        # A first try that could not collect has left its settings, and the second keeps them.
+        started = collect or (folder / SETTINGS_FILE).exists()
+        written = [] if started else starting.adopt_tests(folder)
+        prepare(load_policy(read_settings(folder).policy_name).image)
         with local_lanes(1) as lanes:
             tests = collect_tests(folder, lanes)
         steps = [f"git diff | sandgate check {where} -  # after you have edited the code"]
@@ -54,8 +60,6 @@ def init(folder: Path, kind: str, collect: bool, as_json: bool) -> None:
         written = starting.copy_example(example, folder)
         steps = [f"sandgate check {where} {shlex.quote(str(folder / 'candidates' / candidate))}"]
     project = read_project(folder)
-    if (policy := project.settings.policy_name) != "default" and not tests:
-        steps.insert(0, f"sandgate image build {policy}")
     if model := project.settings.model:
         steps.insert(0, f"ollama pull {shlex.quote(model.name)}")
     notes = project.warnings()
@@ -66,8 +70,7 @@ def init(folder: Path, kind: str, collect: bool, as_json: bool) -> None:
         say(f"Wrote {folder / path}")
     for path, count in tests.items():
         say(f"Listed {count} tests in {folder / path}")
-    for note in notes:
-        say(f"Warning: {note}", err=True, fg="yellow")
+    warn(*notes)
     if project.benchmark.shares_process:
         wins = fewest_pairs(project.settings.evolution.alpha)
         say(f"\nTo pass, a change must fix at least {wins} of the tests that fail today.")

@@ -76,6 +76,14 @@ def show(given: str | None, as_json: bool) -> None:
         )
 
 
+@policy.command("list")
+@json_option
+@click.pass_context
+def list_(context: click.Context, as_json: bool) -> None:
+    """List the policies held here."""
+    context.invoke(show, given=None, as_json=as_json)
+
+
 def _print_policy(found: "Policy", path: Path) -> None:
     from sandgate_sandbox.seccomp import CONDITIONS
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from sandgate.cli.connection import connected, field, project_argument, project_name, short_time
-from sandgate.cli.terminal import json_option, print_json, say, table
+from sandgate.cli.terminal import json_option, print_json, say, table, warn
 
 if TYPE_CHECKING:
     from sandgate.client import Client
@@ -90,8 +90,7 @@ def _share(success: float | None) -> str:
 
 
 def _report(detail: ProjectDetail, as_json: bool) -> None:
-    for warning in detail.warnings:
-        say(f"Warning: {warning}", err=True, fg="yellow")
+    warn(*detail.warnings)
     if as_json:
         print_json(detail.model_dump(mode="json"))
     else:

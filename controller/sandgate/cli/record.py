@@ -67,7 +67,8 @@ def ledger(
         ]
         table(("SEQ", "TIME", "EVENT", "PROJECT", "BY", "WHAT"), rows)
     else:
-        say("No such entry.")
+        hint = " Events include register, promote, reject and rollback." if event else ""
+        say(f"No such entry.{hint}")
 
 
 def _gist(details: dict[str, Any]) -> str:

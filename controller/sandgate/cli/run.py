@@ -8,28 +8,31 @@ import click
 from sandgate.cli.terminal import json_option, print_json, say
 from sandgate.text import visible
 
-FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+FILE = click.Path(dir_okay=False, readable=False, allow_dash=True, path_type=Path)
 MAX_BYTES = 4 << 20
 
 
 @click.command()
 @click.argument("script", metavar="FILE.py", type=FILE)
-@click.option("--stdin", type=FILE, help="A file to give the script as standard input.")
+@click.option("--stdin", type=FILE, help="A file to give the script as standard input; - is ours.")
 @click.option("--policy", default="default", show_default=True, help="The sandbox's limits.")
 @json_option
 def run(script: Path, stdin: Path | None, policy: str, as_json: bool) -> None:
     """Run a Python script with no network and a read-only root. It needs no server.
 
+    With - as FILE.py, the script is read from standard input.
     Exits with 0 if the script did, and with 1 if it failed or passed a limit.
     """
     from dataclasses import asdict
 
-    from sandgate.project.reading import read_bytes
+    from sandgate.project.reading import read_input
     from sandgate.sandbox import Sandbox
 
+    if script == stdin == Path("-"):
+        raise click.UsageError("standard input can hold the script or its input, not both")
     # The bytes reach the sandbox unchanged, so Python reads the script as it would here.
     texts = [
-        read_bytes(path, MAX_BYTES).decode(errors="surrogateescape")
+        read_input(path, MAX_BYTES).decode(errors="surrogateescape")
         for path in filter(None, (script, stdin))
     ]
     with Sandbox(policy) as box:

@@ -20,6 +20,11 @@ def say(text: str = "", *, err: bool = False, **style: Any) -> None:
     click.echo(click.style(visible(text), **style) if style else visible(text), err=err)
 
 
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        say(f"Warning: {warning}", err=True, fg="yellow")
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     lines = [[" ".join(visible(str(cell)).split()) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 import sys
+from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sandgate import trace_text
-from sandgate.cli.connection import connected
+from sandgate.cli.connection import connected, project_name
 from sandgate.cli.terminal import json_option, print_json, say, table
 from sandgate.text import visible
+from sandgate_sandbox.errors import BadInput
 
 if TYPE_CHECKING:
     from sandgate.client import Client
@@ -21,9 +23,8 @@ if TYPE_CHECKING:
 
 suite_option = click.option(
     "--suite",
-    default="benchmark",
-    show_default=True,
-    help="benchmark, fresh (confirmation), shadow, imported or regression:NAME.",
+    help="benchmark, fresh (confirmation), shadow, imported or regression:NAME.  "
+    "[default: benchmark, or the first of these that has KEY]",
 )
 
 
@@ -59,7 +60,7 @@ def show(
     key: str | None,
     parent: bool,
     beside: str | None,
-    suite: str,
+    suite: str | None,
     split: str | None,
     failed: bool,
     limit: int,
@@ -74,10 +75,10 @@ def show(
     if key is None:
         if parent or beside:
             raise click.UsageError("name the KEY of the instance to compare")
-        _list(
-            client, of, limit, as_json, suite=suite, split=split, success=False if failed else None
-        )
+        suite, success = suite or "benchmark", False if failed else None
+        _list(client, of, limit, as_json, suite=suite, split=split, success=success)
         return
+    suite = suite or _suite_with(client, of, key)
     if parent or beside:
         pair = client.compare_traces(of, key, beside=beside, suite=suite)
         print_json(pair.model_dump(mode="json")) if as_json else _show_pair(pair)
@@ -99,6 +100,7 @@ def import_(client: Client, project: str, file: Path, replace: bool, as_json: bo
     """
     from sandgate.project.reading import MIB, read_bytes
 
+    project = project_name(client, project)
     done = client.import_traces(
         project, read_bytes(file, 64 * MIB), replace=replace, source=file.name
     )
@@ -112,7 +114,7 @@ def import_(client: Client, project: str, file: Path, replace: bool, as_json: bo
 @connected
 def clear(client: Client, project: str, as_json: bool) -> None:
     """Drop a project's imported traces."""
-    done = client.clear_traces(project)
+    done = client.clear_traces(project_name(client, project))
     print_json(done.model_dump()) if as_json else say(f"Dropped {done.traces} imported traces.")
 
 
@@ -123,7 +125,7 @@ def clear(client: Client, project: str, as_json: bool) -> None:
 @connected
 def prune(client: Client, project: str, days: float, as_json: bool) -> None:
     """Drop old traces. Scores stay, and so does all evidence of versions and open candidates."""
-    done = client.prune_traces(project, days)
+    done = client.prune_traces(project_name(client, project), days)
     print_json(done.model_dump()) if as_json else say(f"Dropped {done.traces} traces.")
 
 
@@ -133,13 +135,13 @@ def prune(client: Client, project: str, days: float, as_json: bool) -> None:
 @suite_option
 @json_option
 @connected
-def replay(client: Client, of: str, key: str, suite: str, as_json: bool) -> None:
+def replay(client: Client, of: str, key: str, suite: str | None, as_json: bool) -> None:
     """Run the stored instance KEY of a candidate, version or project again.
 
     Exits with 0 if the trace is reproduced exactly, timings aside, and 1 if not. The stored result
     stays as it is.
     """
-    found = client.replay(of, key, suite=suite)
+    found = client.replay(of, key, suite=suite or _suite_with(client, of, key))
     if as_json:
         print_json(found.model_dump(mode="json"))
     elif found.reproduced:
@@ -150,6 +152,15 @@ def replay(client: Client, of: str, key: str, suite: str, as_json: bool) -> None
         if found.left.receipt.image != found.right.receipt.image:
             say("The image has changed since.")
     sys.exit(0 if found.reproduced else 1)
+
+
+def _suite_with(client: Client, of: str, key: str) -> str:
+    """A report names keys of shadow replay and confirmation too, and not their suites."""
+    for suite in ("benchmark", "fresh", "shadow", "imported"):
+        with suppress(BadInput):
+            client.trace(of, key, suite=suite)
+            return suite
+    return "benchmark"
 
 
 def _list(client: Client, of: str, limit: int, as_json: bool, **filters: Any) -> None:

@@ -42,7 +42,8 @@ class Project:
             for name, own in settings.regressions.items()
         }
         self._check_regressions()
-        self.check_callable(self.base)
+        if self.base.bundle.files or not self.base.agent.entry:  # else a candidate brings the first
+            self.check_callable(self.base)
 
     @property
     def digest(self) -> str:
@@ -75,6 +76,8 @@ class Project:
         if settings.env and not {"python", "gymnasium"} & {own.kind for own in settings.benchmarks}:
             found.append("[env] has no effect: only python and gymnasium benchmarks read it")
         files = self.base.bundle.files
+        if not files:
+            found.append("the agent has no file yet, so the base version solves nothing")
         dotted = [path for path, _ in leaves({"agent": dict(self.base.config)})]
         absent = AgentConfig.model_fields.keys() - self.base.config.keys()
         dotted += [*ALWAYS_PROTECTED, *(f"agent.{table}" for table in absent)]
@@ -133,15 +136,13 @@ def read_project(folder: Path) -> Project:
     folder = folder.parent if folder.name == SETTINGS_FILE else folder
     settings = read_settings(folder)
     trusted = [path for root in settings.trusted_paths for path in _listing(folder, root, [])]
-    agent = _listing(folder, settings.agent.source, settings.agent.exclude)
-    return Project(Bundle(read_files(folder, chain(trusted, agent))))
+    return Project(Bundle(read_files(folder, chain(trusted, _agent_files(folder, settings)))))
 
 
 def read_agent(folder: Path) -> AgentState:
     """The base version of the project in a folder, whatever the state of its benchmarks."""
     settings = read_settings(folder)
-    agent = _listing(folder, settings.agent.source, settings.agent.exclude)
-    return _base_state(settings, Bundle(read_files(folder, agent)))
+    return _base_state(settings, Bundle(read_files(folder, _agent_files(folder, settings))))
 
 
 def read_settings(folder: Path) -> Settings:
@@ -170,12 +171,25 @@ def _base_state(settings: Settings, project: Bundle) -> AgentState:
             if data and data in secrets:
                 raise BadInput(f"{path} is a copy of {secrets[data]}, which the agent may not see")
             files[name] = data
-    if not files:
-        raise BadInput(f"agent.source: the folder {source!r} holds no file for the agent")
     config = settings.agent.model_dump(exclude={"source", "exclude"}, exclude_unset=True)
     if settings.benchmark.kind == "humaneval":
         config.setdefault("entry", "samples")
     return AgentState({name: value for name, value in config.items() if value}, Bundle(files))
+
+
+def _agent_files(folder: Path, settings: Settings) -> Iterator[str]:
+    """A project may start with no agent, and git keeps no empty folder. But any candidate would
+    beat an agent that is only misplaced, so that one is looked for."""
+    agent = settings.agent
+    found = _listing(folder, agent.source, agent.exclude)
+    if (folder / agent.source).exists() and (first := next(found, None)):
+        return chain([first], found)
+    name = agent.entry.rpartition(".")[2]
+    misplaced = [*folder.glob(f"{name}.py"), *folder.glob(f"*/{name}.py")]
+    if misplaced or not name or agent.source != "agent":
+        hint = f"; {misplaced[0]} is not in it" if misplaced else ""
+        raise BadInput(f"agent.source: {folder / agent.source} holds no file for the agent{hint}")
+    return iter(())
 
 
 def _listing(folder: Path, root: str, exclude: list[str]) -> Iterator[str]:

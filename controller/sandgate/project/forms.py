@@ -1,9 +1,9 @@
-"""The ways to write a candidate: a JSON file, an edited folder, a diff, or `--set PATH=VALUE`."""
+"""The ways to write a candidate: JSON, an edited folder or file, a diff, or `--set PATH=VALUE`."""
 
+import difflib
 import hashlib
 import posixpath
 import re
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -14,14 +14,23 @@ from sandgate.project.candidate import MAX_CANDIDATE_BYTES, TABLES, Candidate
 from sandgate.project.definition import Project, read_agent
 from sandgate.project.files import MAX_BUNDLE_BYTES, read_files, walk
 from sandgate.project.git_diff import AlreadyApplied, apply_diff
-from sandgate.project.reading import decode, parse_json, read_bytes, validated
+from sandgate.project.reading import (
+    MAX_PROBLEMS,
+    decode,
+    near_miss,
+    parse_json,
+    read_bytes,
+    read_input,
+    validated,
+)
 from sandgate.project.settings import SETTINGS_FILE
 from sandgate.project.state import ARTIFACT_FOLDER, AgentState
-from sandgate.rules.patches import leaves, patch_between
+from sandgate.rules.patches import leaves, patch_between, value_at
 from sandgate_sandbox.errors import BadInput
 from sandgate_sandbox.work import Bundle
 
 _MAX_SOURCE_BYTES = 2 * MAX_CANDIDATE_BYTES  # escapes and context take room
+_OTHER_TABLES = ("agent.artifacts.", "agent.critic_rules.", "agent.recovery_rules.")
 _FITTING = object()  # in place of a kind: whichever fits the finished patch
 
 
@@ -68,10 +77,11 @@ class Forms:
                 raise BadInput(f"{path} is set twice; for several candidates, write a file each")
             patch[path] = value
         if not (self.sources or patch):
-            raise BadInput("name a candidate: a JSON file, an edited folder, a diff, or --set")
+            raise BadInput("name a candidate: JSON, an edited folder or file, a diff, or --set")
         drafts = [(source, self._draft(source, parent)) for source in self.sources]
         if not drafts:
-            drafts = [("--set", _unsigned(f"Set {', '.join(patch)}", {}, {}, None))]
+            said = (f"{path.removeprefix('agent.params.')} = {value}" for path, value in assigned)
+            drafts = [("--set", _unsigned(f"Set {', '.join(said)}"[:1000], {}, {}, None))]
         return [self._finished(source, draft, patch) for source, draft in drafts], artifacts
 
     def read_against(self, project: Project) -> tuple[Project, list[Candidate], dict[str, bytes]]:
@@ -94,7 +104,7 @@ class Forms:
 
     @cached_property
     def _piped(self) -> bytes:
-        return sys.stdin.buffer.read(_MAX_SOURCE_BYTES + 1)
+        return read_input(Path("-"), _MAX_SOURCE_BYTES)
 
     def _draft(self, source: str, parent: Callable[[], Parent]) -> Any:
         path = Path(source)
@@ -104,9 +114,11 @@ class Forms:
             return _from_folder(path, parent())
         else:
             data = read_bytes(path, _MAX_SOURCE_BYTES)
-        if len(data) > _MAX_SOURCE_BYTES:
-            raise BadInput(f"{source}: larger than the limit of {_MAX_SOURCE_BYTES >> 20} MiB")
         text = decode(data, source)
+        if path.suffix == ".py":
+            return _from_file(path, text, parent())
+        if not text.strip():
+            raise BadInput(f"{source}: is empty, so there is no change to gate")
         if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
             return parse_json(data, source)
         files = apply_diff(text, parent().state.bundle.files, parent().source, source)
@@ -121,6 +133,19 @@ class Forms:
             if draft.get("kind") is _FITTING:
                 draft["kind"] = "skill" if draft["files"] else _kind_of(draft["patch"])
         return validated(Candidate, draft, source)
+
+
+def unknown_settings(config: Mapping[str, Any], candidates: Sequence[Candidate]) -> list[str]:
+    """Warnings of likely typos: with no new code, nothing reads a new parameter or prompt."""
+    tables = {"agent": {name: config.get(name, {}) for name in ("params", "prompts")}}
+    by_last_part = {path.rpartition(".")[2]: path for path, _ in leaves(tables)}
+    found = []
+    for path, _ in (leaf for each in candidates if not each.files for leaf in leaves(each.patch)):
+        if value_at(tables, path) is None:
+            near = difflib.get_close_matches(path.rpartition(".")[2][:100], by_last_part, 1)
+            if near and not path.startswith(_OTHER_TABLES):
+                found.append(f"{path} is new to the agent (did you mean {by_last_part[near[0]]}?)")
+    return found[:MAX_PROBLEMS]
 
 
 def _unsigned(
@@ -148,6 +173,20 @@ def _from_folder(folder: Path, parent: Parent) -> dict[str, Any]:
                 raise BadInput(f"{folder / path}: not UTF-8 text; use --artifact for it") from None
     rationale = f"Change {', '.join([*files, *patch]) or 'nothing'}"[:1000]
     return _unsigned(rationale, patch, files, parent.id)
+
+
+def _from_file(path: Path, text: str, parent: Parent) -> dict[str, Any]:
+    """It replaces the agent's file of that name, or else the agent's only Python file."""
+    own = [name for name in parent.state.bundle.files if name.endswith(".py")]
+    named = [name for name in own if posixpath.basename(name) == path.name] or own
+    if len(named) != 1:
+        raise BadInput(
+            f"{path}: its name does not tell which of the agent's files it replaces"
+            f"{near_miss(path.name, own) * (named is own)}; give a copy of the folder, or a diff"
+        )
+    old = parent.state.bundle.files[named[0]]
+    files = {named[0]: old.decode() if _plain(text.encode()) == _plain(old) else text}
+    return _unsigned(f"Change {named[0]}", {}, files, parent.id)
 
 
 def _plain(data: bytes) -> bytes:

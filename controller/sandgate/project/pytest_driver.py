@@ -11,6 +11,14 @@ from typing import Any
 import pytest
 
 ROOT = Path(__file__).resolve().parent
+# Many projects' `addopts` ask for coverage or for several processes. Neither decides a test's
+# outcome, so their options are taken and ignored, whether or not the image has the plugins.
+_IDLE_PLUGINS = ("-p", "no:pytest_cov", "-p", "no:xdist", "-p", "no:xdist.looponfail")
+_IDLE_FLAGS = ("--no-cov", "--no-cov-on-fail", "--cov-append", "--cov-branch", "--cov-reset")
+_IDLE_OPTIONS = (
+    *("--cov", "--cov-report", "--cov-config", "--cov-fail-under", "--cov-context"),
+    *("--cov-precision", "--numprocesses", "--maxprocesses", "--dist"),
+)
 
 
 class _Observer:
@@ -21,6 +29,12 @@ class _Observer:
         self.found: list[str] = []
         self.problems: list[str] = []
         self.passed = False
+
+    def pytest_addoption(self, parser: pytest.Parser) -> None:
+        group = parser.getgroup("sandgate")
+        group.addoption(*_IDLE_FLAGS, dest="sandgate_idle", action="store_true")
+        # `addoption` reserves lower-case letters for pytest itself; xdist does the same.
+        group._addoption("-n", *_IDLE_OPTIONS, dest="sandgate_idle", nargs="?")
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -54,7 +68,7 @@ def _session(wanted: str | None, args: list[str]) -> _Observer:
     observer = _Observer(wanted)
     # Nothing is cached between tests, so rewritten asserts would be paid for by every one.
     usual = ["-q", "--tb=short", "--assert=plain", "-p", "no:cacheprovider", f"--rootdir={ROOT}"]
-    code = pytest.main([*usual, *args], plugins=[observer])
+    code = pytest.main([*usual, *_IDLE_PLUGINS, *args], plugins=[observer])
     if code not in (0, pytest.ExitCode.NO_TESTS_COLLECTED) and not observer.problems:
         observer.problems.append(f"pytest ended with {code!r}")
     return observer

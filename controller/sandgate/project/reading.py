@@ -9,6 +9,7 @@ import io
 import json
 import math
 import re
+import sys
 import tomllib
 import zlib
 from collections import Counter
@@ -44,7 +45,7 @@ class Strict(BaseModel):
 
     @classmethod
     def hint(cls, key: str) -> str:
-        return near_miss(key, cls.model_fields)
+        return near_miss(key, cls.model_fields) or f" (there are: {', '.join(cls.model_fields)})"
 
     @model_validator(mode="before")
     @classmethod
@@ -100,6 +101,15 @@ def read_bytes(path: Path, limit: int) -> bytes:
     return data
 
 
+def read_input(path: Path, limit: int) -> bytes:
+    """`read_bytes`, where `-` is standard input."""
+    if path != Path("-"):
+        return read_bytes(path, limit)
+    if len(data := sys.stdin.buffer.read(limit + 1)) > limit:
+        raise BadInput(f"standard input: larger than the limit of {limit / MIB:.4g} MiB")
+    return data
+
+
 def unreadable(path: Path, error: OSError) -> BadInput:
     missing = isinstance(error, FileNotFoundError)
     hint = near_miss(path.name, (p.name for p in path.parent.glob("*"))) if missing else ""
@@ -119,6 +129,10 @@ def parse_toml(data: bytes, source: str) -> dict[str, Any]:
     try:
         document = tomllib.loads(decode(data, source))
         check_depth(document)
+    except tomllib.TOMLDecodeError as error:
+        value = str(error).startswith("Invalid value")
+        hint = '; write "text in quotes", 0.5, true or false' if value else ""
+        raise BadInput(f"{source}: {error}{hint}") from None
     except (ValueError, RecursionError) as error:
         raise _refusal(source, error) from None
     return document

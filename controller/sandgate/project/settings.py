@@ -35,12 +35,21 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=0, le=MAX_INSTANCES // 3)]
 
 
+class _Table(Strict):
+    """A line added at the end of the file lands in whichever table comes last."""
+
+    @classmethod
+    def hint(cls, key: str) -> str:
+        home = next((name for name, table in _TABLES.items() if key in table.model_fields), None)
+        return f" (it belongs under [{home}])" if home else super().hint(key)
+
+
 class AgentSettings(AgentConfig):
     source: ProjectPath = "agent"
     exclude: list[Text] = []
 
 
-class Seeds(Strict):
+class Seeds(_Table):
     train: Count = 0
     validation: Count
     heldout: Count = 0
@@ -57,7 +66,7 @@ _BENCHMARK_KEYS = {
 }
 
 
-class BenchmarkSettings(Strict):
+class BenchmarkSettings(_Table):
     kind: Literal["cases", "humaneval", "gymnasium", "python", "pytest"]
     path: ProjectPath | None = None
     split: Split | None = None  # for lines that name none; else each gets one from its key
@@ -96,7 +105,7 @@ class BenchmarkSettings(Strict):
         return self
 
 
-class Safety(Strict):
+class Safety(_Table):
     low: float | list[float] | None = None
     high: float | list[float] | None = None
     max_delta: Annotated[float, Field(gt=0)] | None = None
@@ -113,11 +122,11 @@ class Safety(Strict):
         return self
 
 
-class Trace(Strict):
+class Trace(_Table):
     max_bytes: int = Field(1 << 20, ge=1024, le=64 << 20)
 
 
-class Scorers(Strict):
+class Scorers(_Table):
     metric: Text | None = None  # a key of `Result.metrics`, tested in place of success
     higher_is_better: bool = True
 
@@ -152,7 +161,7 @@ class Range(Strict):
         return self
 
 
-class Evolution(Strict):
+class Evolution(_Table):
     # What a candidate may be, and where it runs.
     allowed_kinds: list[Kind] = Field(list(KINDS), min_length=1)
     protected: list[Text] = []
@@ -199,7 +208,7 @@ class Evolution(Strict):
         return ranges
 
 
-class Settings(Strict):
+class Settings(_Table):
     schema_version: Literal[1] = 1
     name: Slug
     agent: AgentSettings = Field(default_factory=AgentSettings)
@@ -228,16 +237,6 @@ class Settings(Strict):
         usual = "pytest" if "pytest" in kinds else "numeric" if "gymnasium" in kinds else "default"
         return self.evolution.policy or usual
 
-    @classmethod
-    def hint(cls, key: str) -> str:
-        sections: dict[str, type[Strict]] = {
-            "evolution": Evolution,
-            "safety": Safety,
-            "agent": AgentSettings,
-        }
-        home = next((name for name, model in sections.items() if key in model.model_fields), None)
-        return f" (it belongs under [{home}])" if home else super().hint(key)
-
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         config = {"agent": {"params": self.agent.params}}
@@ -254,6 +253,15 @@ class Settings(Strict):
             has = " and ".join(offered) or "none"
             raise ValueError(f"scorers.metric: {metric!r} is unknown; a {kind} benchmark has {has}")
         return self
+
+
+_TABLES: dict[str, type[Strict]] = {
+    "evolution": Evolution,
+    "safety": Safety,
+    "agent": AgentSettings,
+    "benchmark": BenchmarkSettings,
+    "scorers": Scorers,
+}
 
 
 def parse_settings(data: bytes, source: str = SETTINGS_FILE) -> Settings:

@@ -44,6 +44,7 @@ def test_one_user_submits_a_folder_then_approves_and_rolls_back(stack, run, tmp_
     assert "\x1b" not in shown
     assert shown.count("\nDigest") == 1
     assert run(stack, "watch", short)[0] == 0
+    assert run(stack, "trace", short, "k-2", "--json")[1]["suite"] == "shadow"
     assert run(stack, "approve", short, "--digest", "0" * 64)[0] == 2
     assert run(stack, "approve", short, "--digest", sent["digest"])[0] == 0
     assert run(stack, "active", "--json")[1]["manifest"]["version_id"] == sent["id"]

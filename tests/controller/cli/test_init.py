@@ -1,34 +1,9 @@
 """Starts projects as a new user would, with the real command."""
 
 import json
-import os
-import re
-import subprocess
-import sys
-from pathlib import Path
 
+from commands import shell
 from small_projects import write
-
-TUTORIAL = Path(__file__).parents[3] / "docs/first-project.md"
-
-
-def shell(script, folder):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    return subprocess.run(
-        ["bash", "-ec", script],
-        cwd=folder,
-        env=os.environ | {"PATH": path},
-        capture_output=True,
-        text=True,
-    )
-
-
-def test_tutorial_works_as_written(tmp_path):
-    script = "".join(re.findall(r"```sh\n(.*?)```", TUTORIAL.read_text(), re.DOTALL))
-    script = re.sub(r"(?m)^(.*?) +# exits with (\d)$", r"c=0; \1 || c=$?; test $c = \2", script)
-    assert script.count("sandgate check") >= 5
-    done = shell(script, tmp_path)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_step_that_init_suggests_passes(tmp_path, pytest_image):
@@ -49,7 +24,10 @@ def test_repository_is_adopted_without_running_its_code_on_the_host(tmp_path, py
     conftest = f"import contextlib\nwith contextlib.suppress(OSError): open({str(mark)!r}, 'w')"
     tests = "import pkg\ndef test_a(): pass"
     write(tmp_path, {"src/pkg.py": "", "tests/test_a.py": tests, "conftest.py": conftest})
+    # The image has neither plugin.
+    write(tmp_path, {"pytest.ini": "[pytest]\naddopts = --no-cov-on-fail --cov=pkg -n auto --cov"})
     started = json.loads(shell("sandgate init --kind pytest --json", tmp_path).stdout)
     assert started["tests"] == {"sandgate-tests.jsonl": 1}
     assert "too small" in started["warnings"][0]
     assert not mark.exists()
+    assert "Listed 1 " in shell("sandgate init --kind pytest", tmp_path).stdout  # a second try

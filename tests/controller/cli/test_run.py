@@ -5,18 +5,18 @@ from commands import sandgate
 
 def test_a_script_saved_on_windows_runs_and_reads_its_input(tmp_path):
     (tmp_path / "a b.py").write_bytes("\ufeffprint(input() + 'é')\r\n".encode())
-    (tmp_path / "input").write_text("caf")
-    done = sandgate("run", "a b.py", "--stdin", "input", "--json", cwd=tmp_path)
+    done = sandgate("run", "a b.py", "--stdin", "-", "--json", cwd=tmp_path, input="caf")
     result = json.loads(done.stdout)
     assert (done.returncode, result["status"], result["exit_code"]) == (0, "ok", 0)
     assert result["stdout"] == "café\n"
     assert result["cpu_seconds"] > 0 and result["image"].startswith("sha256:")
 
 
-def test_a_failing_script_exits_with_1_and_cannot_steer_the_terminal(tmp_path):
-    (tmp_path / "a.py").write_text(r"import os; os.write(1, b'\x1b[2J\xff'); exit(3)")
+def test_a_failing_script_exits_with_1_and_cannot_steer_the_terminal(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    (tmp_path / "a.py").write_text(r"import os; os.write(1, b'\x1b[2J\xff\xc3\xa9'); exit(3)")
     done = sandgate("run", tmp_path / "a.py")
-    assert (done.returncode, done.stdout) == (1, r"<U+001B>[2J\xff")
+    assert (done.returncode, done.stdout) == (1, r"<U+001B>[2J\xff\xe9")
     assert "status 3" in done.stderr
 
 

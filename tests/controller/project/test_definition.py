@@ -105,3 +105,11 @@ def test_setting_that_does_nothing_draws_a_warning():
     project = project_of(adder('[env]\nx = 1\n[evolution]\nprotected = ["skil.py", "safety"]'))
     env, protected = project.warnings()
     assert "[env]" in env and "did you mean 'skill.py'" in protected
+
+
+def test_project_may_start_with_no_agent_but_not_with_a_misplaced_one(tmp_path):
+    write(tmp_path, {path: text for path, text in SMALLEST.items() if "/" not in path})
+    assert "no file yet" in read_project(tmp_path).warnings()[-1]
+    write(tmp_path, {"agents/skill.py": ""})
+    with pytest.raises(BadInput, match=r"agents/skill\.py is not in it"):
+        read_project(tmp_path)

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from sandgate.project.definition import read_project
-from sandgate.project.forms import Forms, Parent
+from sandgate.project.forms import Forms, Parent, unknown_settings
 from sandgate.project.state import apply
 from sandgate_sandbox.errors import BadInput
 from small_projects import RIGHT, adder, write
@@ -68,7 +68,7 @@ def test_git_diff_and_edited_folder_both_give_the_edited_agent(folder, source):
         (lambda a: write(a, {"skill.py": RIGHT, "../new.py": "x"}), "new.py is not a file"),
         (lambda a: (a / "link").symlink_to("skill.py"), "not binaries or links"),
         (lambda a: (a / "w.bin").write_bytes(b"\0\1"), "not binaries or links"),
-        (lambda a: None, "nor a diff"),
+        (lambda a: None, "is empty"),
     ],
 )
 def test_no_part_of_a_diff_is_dropped_in_silence(folder, edit, message):
@@ -143,3 +143,22 @@ def test_plain_diff_of_two_folders_gives_the_edited_agent(folder):
     subprocess.run("diff -ruN agent copy > change.diff", shell=True, cwd=folder)
     files = read(parent, folder / "change.diff").files
     assert files == {"skill.py": RIGHT, "new.py": "x = 1\n", "gone.py": None}
+
+
+def test_one_edited_file_replaces_its_namesake_and_is_never_guessed(folder, tmp_path):
+    parent = Parent.of(read_project(folder))
+    write(tmp_path, {"skill.py": RIGHT, "skill2.py": RIGHT})
+    assert read(parent, tmp_path / "skill.py").files == {"skill.py": RIGHT}
+    with pytest.raises(BadInput, match=r"which of the agent's files.*mean 'skill\.py'"):
+        read(parent, tmp_path / "skill2.py")
+    alone = Parent.of(read_project(write(tmp_path / "alone", adder())))
+    assert read(alone, tmp_path / "skill2.py").files == {"skill.py": RIGHT}
+
+
+@pytest.mark.parametrize(
+    ("path", "warned"),
+    [("agent.params.gian", 1), ("gain", 1), ("agent.params.gain", 0), ("agent.params.bias", 0)],
+)
+def test_mistyped_parameter_is_pointed_out(path, warned):
+    found = unknown_settings({"params": {"gain": 1}}, [read(None, settings=[f"{path}=2"])])
+    assert [each.endswith("mean agent.params.gain?)") for each in found] == [True] * warned
