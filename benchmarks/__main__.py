@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import calls, chart, humaneval, stack
+from benchmarks import calls, chart, features, humaneval, stack
 
 SECTIONS = {
     section.__name__: section
@@ -17,6 +17,8 @@ SECTIONS = {
         stack.candidates,
         stack.admission,
         stack.idle,
+        features.features,
+        features.policies,
     )
 }
 
