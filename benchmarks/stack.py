@@ -97,7 +97,7 @@ def _paused(function, *args):
 
 def latency(rounds):
     """Milliseconds for one script, with half a second between scripts and with none."""
-    fresh = docker.DockerClient()
+    fresh = docker.DockerClient(version="1.41")  # given a version, it makes no connection
     fresh.api = engine.connect()
     with running() as (client, folder):
 
