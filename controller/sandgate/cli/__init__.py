@@ -1,5 +1,7 @@
 """The `sandgate` command. Each subcommand's module is imported only when it runs."""
 
+import atexit
+import gc
 import importlib
 import io
 import json
@@ -125,6 +127,9 @@ def _tell_programs(message: str, code: int) -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may not be UTF-8
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Start-up makes many objects and no garbage. Collecting then and at exit only costs time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         sandgate(prog_name="sandgate")
     except Exception as error:
