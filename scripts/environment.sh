@@ -27,6 +27,9 @@ fi
 
 # uv takes seconds where pip takes a minute, but only pip knows of a mirror named in pip's settings.
 set -- --quiet --requirement requirements.lock
-.venv/bin/python -m uv pip install --python .venv/bin/python "$@" || .venv/bin/python -m pip install "$@"
+.venv/bin/python -m uv pip install --python .venv/bin/python --compile-bytecode "$@" ||
+    .venv/bin/python -m pip install "$@"
 .venv/bin/python -m uv pip install --python .venv/bin/python --quiet --offline --no-deps \
     --no-build-isolation --editable .
+# Where Python may not write bytecode, every command would otherwise compile its imports again.
+.venv/bin/python -m compileall -q -x /examples/ controller sandbox
