@@ -49,7 +49,7 @@ def test_each_sample_of_a_task_gets_its_own_verdict(tmp_path):
     summary = json.loads(done.stdout)
     assert (done.returncode, summary["pass@7"], "pass@8" in summary) == (0, 1, False)
     assert summary["pass@1"] == pytest.approx(2 / 7)
-    assert "163 problems have no sample" in done.stderr
+    assert "have no sample: 163 of 164" in done.stderr
     written = map(json.loads, gzip.decompress((tmp_path / "r.gz").read_bytes()).splitlines())
     for row, result, (_, wording) in zip(rows, written, verdicts, strict=True):
         assert result.pop("result").startswith(wording)
