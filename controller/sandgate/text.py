@@ -1,4 +1,4 @@
-"""Makes untrusted text safe to show."""
+"""Text for people to read: untrusted text made safe, and counts in words."""
 
 import re
 import unicodedata
@@ -14,6 +14,10 @@ _BLANK = re.compile(
 def visible(text: str) -> str:
     """Spell out control, invisible and direction-changing characters, as in `<U+202E>`."""
     return _SUSPECT.sub(_spelled, text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _spelled(match: re.Match[str]) -> str:

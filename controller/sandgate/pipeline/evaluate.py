@@ -161,12 +161,13 @@ class _Contest:
         worthwhile = gate.passes(tally, self.limits) or not self.project.regressions
         decision = gate.decide(tally, self.limits, self._regressions(entry) if worthwhile else None)
         entry.report.gate, entry.report.errors, entry.rank = decision, errors, gate.rank(tally)
+        if not tally.overall.parent_successes:
+            entry.report.parent_error = self.baseline.never_judged()
         if decision.passed:
             return True
         failed = [check for check in decision.checks if check.passed is False]
         reasons = [summary.failed(check) for check in failed]
-        unsolved = errors and not (tally.overall.wins or tally.overall.parent_successes)
-        if unsolved and (error := self.baseline.never_judged()):
+        if errors and not tally.overall.wins and (error := entry.report.parent_error):
             reasons.insert(0, summary.suspect_judge(error))
         return entry.reject(reasons, [check.name for check in failed])
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from sandgate.pipeline import summary
-from sandgate.pipeline.report import Receipt, Report, Shadow
+from sandgate.pipeline.report import Failure, Receipt, Report, Shadow
 from sandgate.rules.gate import Comparison, Gate
+from sandgate.text import counted
 
 OUTCOMES = {True: "pass", False: "FAIL", None: "undecided"}
 TASKS_SHOWN, KEYS_SHOWN = 20, 10
@@ -19,14 +20,23 @@ class Section:
 
 
 def outline(report: Report) -> Iterator[Section]:
-    if report.reasons:
+    """All but the summary, which comes first and holds the first reason."""
+    if report.reasons[1:]:
         yield Section(f"Rejected at {report.stage}", report.reasons)
+    if report.parent_error and report.verdict == "passed":
+        yield Section("The parent met an error on every instance", [str(report.parent_error)])
+    if any("ModuleNotFoundError" in failure.detail for failure in _failures(report)):
+        advice = (
+            "The sandbox has only the agent's files and its image's packages: "
+            "see evolution.policy and `sandgate image build --help`."
+        )
+        yield Section("A module is missing", [advice])
     if report.shares_process:
         caution = "The tests shared a process with the candidate, which could have swayed them."
         yield Section("Weaker evidence", [caution])
-    if report.shadow:
-        replays = filter(None, (report.shadow, report.shadow_imported))
-        yield Section("Shadow replay", [line for each in replays for line in _shadow(each)])
+    replays = filter(None, (report.shadow, report.shadow_imported))
+    if lines := [line for each in replays for line in _shadow(each)]:
+        yield Section("Shadow replay", lines)
     if gate := report.gate:
         yield _gate(gate)
         if len(gate.tasks) > 1 and not gate.partial:
@@ -45,9 +55,16 @@ def outline(report: Report) -> Iterator[Section]:
         yield _receipt(report.receipt)
 
 
+def _failures(report: Report) -> Iterator[Failure]:
+    yield from filter(None, (*report.errors, report.parent_error))
+    for shadow in filter(None, (report.shadow, report.shadow_imported)):
+        yield from shadow.failures
+
+
 def _shadow(shadow: Shadow) -> Iterator[str]:
     latency = "" if shadow.latency_p95_ms is None else f"; p95 {shadow.latency_p95_ms:.3g} ms"
-    yield shadow.summary + latency
+    if not shadow.failures:  # else it is the reason in the summary
+        yield shadow.summary + latency
     if first := shadow.first_difference:
         yield (
             f"first difference: {first['key']}, call {first['index']} ({first['call']}): "
@@ -94,7 +111,7 @@ def _receipt(receipt: Receipt) -> Section:
     names, usage = ("candidate", "parent", "benchmark", "policy", "image"), receipt.usage
     digests = (f"{name} {getattr(receipt, name).removeprefix('sha256:')[:12]}" for name in names)
     used = (
-        f"{usage.instances} instances, {usage.cpu_seconds:.2f} s CPU, "
+        f"{counted(usage.instances, 'instance')}, {usage.cpu_seconds:.2f} s CPU, "
         f"{usage.peak_memory_bytes / 2**20:.0f} MiB at most"
     )
     if usage.instances:

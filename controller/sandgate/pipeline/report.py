@@ -94,6 +94,7 @@ class Report(BaseModel):
     shadow_imported: Shadow | None = None  # on imported production traces, if there are any
     gate: Gate | None = None
     errors: list[Failure] = []  # the candidate's first crashes, limits and losses on validation
+    parent_error: Failure | None = None  # the parent's first, if it met one on every instance
     confirmation: Confirmation | None = None
     held_out: HeldOut | None = None
     receipt: Receipt | None = None

@@ -12,6 +12,7 @@ from sandgate.pipeline.runs import Run, Runs
 from sandgate.rules import stats
 from sandgate.store import imported
 from sandgate.store.imported import Recording
+from sandgate.text import counted
 from sandgate_sandbox.work import Instance, Result, Split
 
 # A broken candidate shows in the first few traces. Later rounds are as large as memory allows.
@@ -37,9 +38,10 @@ def replay(
     if found.failures:
         found.summary = f"failed on a {kind} trace where the recording did not: {found.failures[0]}"
     elif found.traces:
+        stepped_in = counted(found.interventions, "time")
         found.summary = (
-            f"replayed {found.traces} {kind} traces; {found.diverged} of {found.calls} replies "
-            f"differ; the shield would have stepped in {found.interventions} times"
+            f"replayed {counted(found.traces, f'{kind} trace')}; {found.diverged} of {found.calls} "
+            f"replies differ; the shield would have stepped in {stepped_in}"
         )
     else:
         found.summary = f"nothing to do: there are no {kind} traces"

@@ -3,6 +3,7 @@
 from sandgate.pipeline.report import Failure, Report
 from sandgate.rules.gate import Check, Comparison
 from sandgate.rules.pairs import Effect
+from sandgate.text import counted
 
 _MEANINGS = {
     "significance": "not shown to be better",
@@ -26,6 +27,8 @@ def passed(report: Report) -> str:
         ending = f"confirmed on {report.confirmation.fresh.pairs} fresh instances"
     else:
         ending = f"{report.confirmation.status}, with {report.confirmation.tried} tried"
+    if report.parent_error:
+        ending += "; the parent met an error on every instance"
     return f"Passed: {figures(report.gate)}; {ending}."
 
 
@@ -36,9 +39,9 @@ def figures(found: Comparison) -> str:
         change = f"success {effect.parent:.1%} -> {effect.candidate:.1%}"
     else:
         return "no instances"
-    extent = f"the first {found.pairs} of {found.size}" if found.partial else found.size
+    extent = f"the first {found.pairs} of " * found.partial + counted(found.size, "instance")
     record = f"won {found.wins}, lost {found.losses}, p = {found.p_value:.3g}"
-    return f"{change} on {extent} instances ({record})"
+    return f"{change} on {extent} ({record})"
 
 
 def interval(effect: Effect, style: str = "+.1%") -> str:

@@ -142,8 +142,8 @@ def significance(tally: Tally, level: float, metric: str | None) -> Check:
     else:
         possible = p < level or not tally.complete
     if counts.size < needed:
-        possible = False
-        detail += f"; too few pairs: there are {counts.size}, and it takes at least {needed}"
+        possible, are = False, "is" if counts.size == 1 else "are"
+        detail += f"; too few pairs: there {are} {counts.size}, and it takes at least {needed}"
     elif grades is None:
         if (room := counts.size - counts.parent_successes) < needed:
             detail += f"; too few pairs to win: the parent fails {room}, and it takes {needed}"
@@ -192,11 +192,11 @@ def _task_regression(tally: Tally, allowed: float) -> Check:
         if counts.losses > counts.most_wins
     )
     drop, task = max(drops, default=(Fraction(0), ""))
-    found = f"task {task!r} is down by {_bound(tally, 'at least')}{float(drop):.4g}"
+    found = f"task {task!r} is down by {_bound(tally, 'at least')}{float(100 * drop):.4g} points"
     if not drop:
         found = "no task is down" if tally.complete else "no task is sure to be down"
     possible = drop <= Fraction(str(allowed))
-    detail = f"{found}; may fall by {allowed:g}"
+    detail = f"{found}; may fall by {100 * allowed:g} points"
     return Check(4, "task_regression", _outcome(tally, possible), float(drop), allowed, detail)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from sandgate.pipeline.evaluate import evaluate
+from sandgate.pipeline.formats import markdown
 from sandgate.pipeline.report import Report
 from sandgate.pipeline.runs import Runs, plan
 from sandgate.project.candidate import Candidate
@@ -201,3 +202,10 @@ def test_a_project_without_validation_instances_passes_nothing(submit):
     [report] = submit(adder(train=3), skill())
     assert report.verdict == "rejected"
     assert "too few pairs: there are 0" in report.summary
+
+
+def test_a_pass_over_a_parent_that_never_ran_says_so(submit):
+    [report] = submit(adder(agent="import not_in_the_image"), skill())
+    assert (report.verdict, "the parent met an error" in report.summary) == ("passed", True)
+    assert all(part in markdown({"c": report}) for part in ("not_in_the_image", "image build"))
+    assert "error" not in report.for_generator().summary
