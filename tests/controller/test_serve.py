@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from commands import sandgate
+from commands import invoke, sandgate
 from sandgate.client import Client
 from sandgate.home import address_file
 from sandgate_sandbox.errors import PlatformFault
@@ -52,8 +52,8 @@ def test_what_was_accepted_outlives_a_kill_and_a_stop_answers_those_who_wait(sta
         os.kill(controller.pid, signal.SIGKILL)
         controller.wait()
 
-    controller = start("serve")
     worker = start("worker")
+    controller = start("serve")
     with Client() as client, ThreadPoolExecutor(1) as pool:
         assert client.wait(sent.id, 180).state == "waiting"
         assert client.review(sent.id).report.gate.wins == 8
@@ -70,4 +70,4 @@ def test_what_was_accepted_outlives_a_kill_and_a_stop_answers_those_who_wait(sta
         assert controller.wait(45) == 0
         with contextlib.suppress(PlatformFault):  # if it had not yet reached the controller
             assert poll.result().in_progress
-    assert sandgate("verify").returncode == 0
+    assert invoke("verify").exit_code == 0

@@ -4,12 +4,11 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
+from commands import invoke
 from records import Record
-from sandgate.cli import sandgate
 from sandgate.store import formats, ledger
 from sandgate.verify import verify
 from sandgate_sandbox.errors import BadInput
@@ -135,8 +134,8 @@ def test_no_false_alarm_while_the_controller_publishes(record):
 def test_command_saves_a_head_and_exits_1_naming_the_entry(record, tmp_path):
     head = str(tmp_path / "head")
     command = ["verify", str(record.home), "--save-head", head]
-    assert CliRunner().invoke(sandgate, command).exit_code == 0
+    assert invoke(*command).exit_code == 0
     record.rewrite(record.lines()[:4])
     for _ in range(2):  # The first failure must not have replaced the saved head.
-        result = CliRunner().invoke(sandgate, [*command, "--head", head, "--json"])
+        result = invoke(*command, "--head", head, "--json")
         assert (result.exit_code, json.loads(result.stdout)["problems"][0]["seq"]) == (1, 5)

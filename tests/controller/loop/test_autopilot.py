@@ -4,11 +4,10 @@ import threading
 from datetime import datetime
 
 import pytest
-from click.testing import CliRunner
 
+from commands import invoke
 from loops import Scripted, add_project, logged, update_project
 from sandgate import BadInput
-from sandgate.cli import sandgate
 from sandgate.errors import Conflict, Forbidden
 from sandgate.loop.autopilot import Autopilot
 from stack import reach, until
@@ -64,7 +63,7 @@ def test_commands_serve_both_stages(stack, monkeypatch):
     name = add_project(stack, **EAGER, critical_components=["skill"])
 
     def run(*words):
-        return CliRunner().invoke(sandgate, words, catch_exceptions=False).output
+        return invoke(*words).output
 
     for text in ("keep", "drop \x1b[2J"):
         run("backlog", "add", name, text, "--target", "agent/skill.py")

@@ -3,19 +3,16 @@
 import json
 import re
 import shutil
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from sandgate.cli import sandgate
+from commands import invoke
+from model_server import model_server
+from queued import serving
 from sandgate.pipeline.report import Report
 from sandgate_sandbox.policy import load_policy
 from sandgate_sandbox.queue.fleet import Fleet
-from sandgate_sandbox.queue.worker import Worker
 from small_projects import HALF_RIGHT, RIGHT, adder, cases, skill, write
 from stack import Stack
 
@@ -29,28 +26,18 @@ EXPECTED = {
 }
 
 
-class Model(BaseHTTPRequestHandler):
+def mood(body):
     """Knows a review's mood by its words, and rambles unless asked for one word."""
-
-    def do_POST(self):
-        system, review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))[
-            "messages"
-        ]
-        bad = re.search("hate|Terrible|worst|broke|Awful|boring|disapp|ugly", review["content"])
-        text = "Well, " * ("one word" not in system["content"]) + (
-            "negative" if bad else "positive"
-        )
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(json.dumps({"choices": [{"message": {"content": text}}]}).encode())
+    system, review = body["messages"]
+    bad = re.search("hate|Terrible|worst|broke|Awful|boring|disapp|ugly", review["content"])
+    return "Well, " * ("one word" not in system["content"]) + ("negative" if bad else "positive")
 
 
 @pytest.fixture
 def folders(tmp_path, monkeypatch, numeric_image):
     """The examples with fewer seeds and a scripted model, and a project with checks 5 and 6."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/v1"
+    with model_server(mood) as server:
+        url = server.url
         monkeypatch.setenv("SANDGATE_MODEL_URLS", url)
         for name, size in (("reach", 16), ("cartpole", 6), ("sentiment", 0)):
             settings = shutil.copytree(EXAMPLES / name, tmp_path / name) / "sandgate.toml"
@@ -70,7 +57,6 @@ def folders(tmp_path, monkeypatch, numeric_image):
         files |= {f"candidates/{n}.json": skill(s).model_dump_json() for n, s in sources.items()}
         write(tmp_path / "adder", files)
         yield tmp_path
-        server.shutdown()
 
 
 def candidate_files(folders, name):
@@ -90,7 +76,7 @@ def test_through_check(folders, name):
     arguments = [folders / name, *candidate_files(folders, name), "--json"]
     if name == "cartpole":
         arguments += ["--artifact", folders / "cartpole/candidates/weights.json"]
-    done = CliRunner().invoke(sandgate, ["check", *map(str, arguments)], catch_exceptions=False)
+    done = invoke("check", *arguments)
     assert done.exit_code == 0, done.output
     document = json.loads(done.stdout)
     each = document.get("candidates", {"": document}).values()
@@ -98,19 +84,17 @@ def test_through_check(folders, name):
 
 
 def test_through_the_queue(folders, redis_url):
-    worker = Worker(redis_url, "kinds", [load_policy("default"), load_policy("numeric")], 100)
-    with ThreadPoolExecutor() as pool, Fleet(redis_url) as fleet:
-        pool.submit(worker.serve)
-        try:
-            with Stack(folders / "home", fleet.lanes) as stack:
-                client = stack.client
-                client.upload_artifact((folders / "cartpole/candidates/weights.json").read_bytes())
-                for name in EXPECTED:
-                    client.add_project(folders / name)
-                    drafts = [json.loads(p.read_text()) for p in candidate_files(folders, name)]
-                    ids = [each.id for each in client.submit(name, *drafts).candidates]
-                    reports = [client.review(client.wait(id, 120).id).report for id in ids]
-                    assert_as_expected(name, reports)
-                    assert reports[0].receipt.workers == ["kinds"]
-        finally:
-            worker.drain()
+    with (
+        Fleet(redis_url) as fleet,
+        serving(redis_url, "kinds", also=[load_policy("numeric")]),
+        Stack(folders / "home", fleet.lanes) as stack,
+    ):
+        client = stack.client
+        client.upload_artifact((folders / "cartpole/candidates/weights.json").read_bytes())
+        for name in EXPECTED:
+            client.add_project(folders / name)
+            drafts = [json.loads(p.read_text()) for p in candidate_files(folders, name)]
+            ids = [each.id for each in client.submit(name, *drafts).candidates]
+            reports = [client.review(client.wait(id, 120).id).report for id in ids]
+            assert_as_expected(name, reports)
+            assert reports[0].receipt.workers == ["kinds"]

@@ -1,9 +1,8 @@
 import json
 
 import pytest
-from click.testing import CliRunner
 
-from sandgate.cli import sandgate
+from commands import invoke
 from sandgate.errors import Conflict, Forbidden, NotFound
 from sandgate_sandbox.errors import BadInput, PlatformFault
 from small_projects import adder, seeded, skill, write
@@ -30,7 +29,7 @@ def gated(tmp_path_factory, lanes):
 @pytest.fixture
 def command(gated, monkeypatch):
     monkeypatch.setenv("SANDGATE_HOME", str(gated.home))
-    return lambda *words: CliRunner().invoke(sandgate, words, catch_exceptions=False)
+    return invoke
 
 
 def test_a_trace_has_its_calls_output_and_receipt(gated):

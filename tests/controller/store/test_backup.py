@@ -3,10 +3,9 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from click.testing import CliRunner
 
+from commands import invoke
 from records import Record, disk_full_at
-from sandgate.cli import sandgate
 from sandgate.store import tokens
 from sandgate.store.backup import backup, restore
 from sandgate.verify import verify
@@ -29,7 +28,7 @@ def saved(record, tmp_path):
 def test_commands_give_back_the_same_files_key_and_tokens(record, tmp_path):
     for command, home in (("backup", record.home), ("restore", tmp_path / "new home")):
         arguments = [command, str(tmp_path / "a copy"), "--json"]
-        result = CliRunner().invoke(sandgate, arguments, env={"SANDGATE_HOME": str(home)})
+        result = invoke(*arguments, env={"SANDGATE_HOME": str(home)})
         assert json.loads(result.stdout)["head"] == verify(record.home).head
     assert {path.stat().st_mode & 0o077 for path in (tmp_path / "a copy").rglob("[lst]*")} == {0}
     restored = Record(tmp_path / "new home")
