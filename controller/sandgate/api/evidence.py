@@ -82,7 +82,7 @@ def replay(
 @router.post("/projects/{name}/score")
 def score(caller: Submitter, service: Services, name: str, body: Scoring) -> TrainScore:
     """Run a candidate on train without submitting it. After a 429, ask again: nothing reruns."""
-    return service.evidence.score(caller, name, body.candidate, body.keys)
+    return service.scoring.score(caller, name, body.candidate, body.keys)
 
 
 @router.post("/projects/{name}/traces", openapi_extra=_LINES)

@@ -19,6 +19,10 @@ class FleetCalls(Connection):
     def fleet(self) -> FleetStatus:
         return self.call(FleetStatus, REVIEW, "GET", "fleet")
 
+    def metrics(self) -> str:
+        """In Prometheus's text format."""
+        return self.call(bytes, REVIEW, "GET", "metrics").decode()
+
     def run(self, source: str, stdin: str = "") -> "ScriptResult":
         from sandgate_sandbox.scripts import ScriptResult
 

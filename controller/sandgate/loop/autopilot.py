@@ -23,6 +23,7 @@ from sandgate.rules.backlog import Status, in_order
 from sandgate.service import Service
 from sandgate.service import backlog as items
 from sandgate.service.cycles import LOOP, TURNS
+from sandgate.service.targets import why_critical
 from sandgate.store import backlog, choices, projects
 from sandgate.store.backlog import Item
 from sandgate.store.database import now
@@ -190,7 +191,7 @@ class Autopilot:
 
 
 def _critical(item: Item, settings: Settings) -> str | None:
-    return items.why_critical(item, settings.evolution.critical_components, settings.agent.source)
+    return why_critical(item, settings.evolution.critical_components, settings.agent.source)
 
 
 def _needs_person(item: Item, settings: Settings) -> str | None:

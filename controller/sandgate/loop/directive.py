@@ -52,17 +52,11 @@ def refill(service: Service, settings: Settings, stop: threading.Event) -> None:
 
 
 def _diagnose(service: Service, settings: Settings, stop: threading.Event) -> Diagnosis:
-    cancel = threading.Event()
-    timer = threading.Timer(settings.evolution.sia_cli_timeout_seconds, cancel.set)
-    timer.daemon = True
-    try:
-        timer.start()
-        with service.context.changes.listen(STOPPING, cancel.set):
-            if stop.is_set():
-                cancel.set()
-            return service.briefings.get(LOOP, settings.name, cancel=cancel).diagnosis
-    finally:
-        timer.cancel()
+    seconds = settings.evolution.sia_cli_timeout_seconds
+    with service.context.changes.deadline(seconds, STOPPING) as cancel:
+        if stop.is_set():
+            cancel.set()
+        return service.briefings.get(LOOP, settings.name, cancel=cancel).diagnosis
 
 
 def _suggestions(diagnosis: Diagnosis, settings: Settings) -> dict[str, Suggestion]:

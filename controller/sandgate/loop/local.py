@@ -48,9 +48,11 @@ class InProcess:
         return self.service.decisions.cancel(LOOP, candidate_id, reason)
 
     def post_choice(self, choice_type: str, **fields: Any) -> Choice:
+        # The others can quote a judge's error or a model server's, which are not for generators.
+        shown = choice_type == "proposal"
         with self.service.context.db.write() as tx:
             return choices.record(
-                tx, source_agent=LOOP.name, choice_type=choice_type, for_generators=True, **fields
+                tx, source_agent=LOOP.name, choice_type=choice_type, for_generators=shown, **fields
             )
 
 

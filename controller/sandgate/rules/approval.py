@@ -9,6 +9,7 @@ A change that passed is promoted without a person only if none of these holds:
 5. Its tests ran in its own process.
 6. Its generator states low confidence.
 7. Its generator states that models disagreed.
+8. It repeats a change that was declined, rolled back, or withdrawn while it waited for a person.
 
 What a candidate says about itself can add a reason, and never remove one.
 """
@@ -19,6 +20,8 @@ from typing import Protocol
 
 from sandgate.errors import Conflict, Forbidden
 from sandgate.rules.scope import matching, overlaps
+
+_TABLES = ("params", "prompts", "artifacts", "critic_rules", "recovery_rules")
 
 
 class Rules(Protocol):
@@ -46,6 +49,7 @@ class Change:
     flagged_critical: bool = False
     confidence: float | None = None
     models_disagree: bool = False
+    repeats: tuple[str, str] | None = None  # that earlier candidate's id and state
 
 
 def escalations(rules: Rules, change: Change, source: str = "agent") -> list[str]:
@@ -70,6 +74,9 @@ def escalations(rules: Rules, change: Change, source: str = "agent") -> list[str
         )
     if change.models_disagree:  # 7
         reasons.append("the models that proposed it disagreed")
+    if change.repeats:  # 8
+        earlier, state = change.repeats
+        reasons.append(f"it repeats {earlier}, which was {state.replace('_', ' ')}")
     return reasons
 
 
@@ -83,7 +90,7 @@ def critical_hits(
     """
     for component in components:
         plain = component.removeprefix("./")
-        as_dotted = {plain, f"agent.{plain}", f"agent.params.{plain}"}
+        as_dotted = {plain, f"agent.{plain}", *(f"agent.{table}.{plain}" for table in _TABLES)}
         as_dotted.add(plain.removeprefix(f"{source}."))
         hits = [name for name in dotted if any(overlaps(name, each) for each in as_dotted)]
         hits += [f for f in files if matching(f, [plain]) or matching(f"{source}/{f}", [plain])]

@@ -67,10 +67,12 @@ def apply_patch(config: Mapping[str, Any], patch: Patch) -> dict[str, Any]:
 
 def effective_patch(patches: Iterable[Patch]) -> dict[str, Any]:
     """The one patch that does what these do, applied oldest to newest."""
-    total: dict[str, Any] = {}
-    for flat in map(flatten, patches):
-        total = {p: v for p, v in total.items() if not any(q in flat for q in ancestry(p))} | flat
-    return total
+    kept: list[dict[str, Any]] = []
+    written: set[str] = set()  # by newer patches, which replace all that is under these paths
+    for flat in map(flatten, reversed(list(patches))):
+        kept.append({path: v for path, v in flat.items() if written.isdisjoint(ancestry(path))})
+        written.update(flat)
+    return {path: value for patch in reversed(kept) for path, value in patch.items()}
 
 
 def changes(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:

@@ -24,6 +24,8 @@ from sandgate.service.monitoring import Monitoring
 from sandgate.service.notify import Notifications
 from sandgate.service.projects import Projects
 from sandgate.service.registry import Registry
+from sandgate.service.scoring import Scoring
+from sandgate.service.slots import Slots
 from sandgate.service.submissions import Submissions
 from sandgate.service.tokens import Tokens
 from sandgate.service.traces import Traces
@@ -61,8 +63,10 @@ class Service:
             self.decisions = Decisions(context)
             self.registry = Registry(context)
             self.backlog = Backlog(context)
-            self.evidence = Evidence(context)
-            self.briefings = Briefings(context, self.evidence)
+            slots = Slots(context)
+            self.evidence = Evidence(context, slots)
+            self.scoring = Scoring(context, slots)
+            self.briefings = Briefings(context, slots)
             self.cycles = Cycles(context)
             self.traces = Traces(context)
             self.workers = Workers(context, fleet)

@@ -2,17 +2,11 @@
 
 import sqlite3
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from sandgate.errors import Busy, Conflict, Forbidden
-from sandgate.project.definition import Project
-from sandgate.project.reading import near_miss
-from sandgate.project.state import AgentState, module_of
-from sandgate.rules.approval import critical_hits
-from sandgate.rules.backlog import FOLLOWS, WHOLE_AGENT, Status, check_move
-from sandgate.rules.patches import leaves, value_at
-from sandgate.rules.scope import ALWAYS_PROTECTED, check_protected_scope
-from sandgate.service import access
+from sandgate.rules.backlog import FOLLOWS, Status, check_move
+from sandgate.service import access, targets
 from sandgate.service.candidates import Candidates
 from sandgate.service.context import Context
 from sandgate.service.decisions import Decisions
@@ -23,10 +17,9 @@ from sandgate.store.database import now
 from sandgate.store.tokens import Identity
 from sandgate.views import Page, page_of
 from sandgate.views.backlog import ApprovalDetails, BacklogItem, Suggestion
-from sandgate_sandbox.errors import BadInput
 
 SOURCE = "sandgate.backlog"
-MAX_OPEN_ITEMS = 1000
+MAX_OPEN_ITEMS = 1000  # for each source, so that no generator can shut people out
 _VERDICTS = ("approve", "reject")
 
 
@@ -43,13 +36,14 @@ class Backlog:
         definition = context.project(project)
         with context.db.write() as tx:
             head = projects.get(tx, project)
-            if len(backlog.open_items(tx, head.name)) >= MAX_OPEN_ITEMS:
-                raise Busy(f"{head.name} has {MAX_OPEN_ITEMS:,} open items, which is the limit", 60)
+            own = sum(item.source == caller.name for item in backlog.open_items(tx, head.name))
+            if own >= MAX_OPEN_ITEMS:
+                raise Busy(f"{caller.name} has {own:,} open items in {head.name}, the limit", 60)
             active = context.state(head.name, head.active_id)
             item = Item(
                 **vars(new),
                 project=head.name,
-                component=_component(definition, active, new.target_component_path),
+                component=targets.component(definition, active, new.target_component_path),
                 source=caller.name,
                 bucket=bucket,
                 created_at=now(),
@@ -163,17 +157,6 @@ def choose(
     )
 
 
-def why_critical(item: Item, components: Sequence[str], source: str) -> str | None:
-    """A change is judged again by what it really touches, so the whole agent is no hit here."""
-    if item.is_critical_target:
-        return "it is flagged as critical"
-    if item.component == WHOLE_AGENT:
-        return None
-    dotted = [item.component, module_of(item.component)]
-    hits = critical_hits(components, dotted, [item.component], source)
-    return next((f"it targets {name}, and {hit} is critical" for name, hit in hits), None)
-
-
 def ask_before_work(tx: sqlite3.Connection, item: Item, why: str) -> None:
     move(tx, item, "PENDING_APPROVAL", note=why, candidate_id=None)
     choose(tx, item, SOURCE, "escalation", "ask a person", ["ask a person", "start work"], why)
@@ -191,17 +174,6 @@ def follow(tx: sqlite3.Connection, item: Item, candidate_id: str) -> None:
     choose(tx, item, SOURCE, "backlog_status", status, [status], f"{record.id} is {record.state}")
 
 
-def out_of_reach(project: Project, *, file: str = "", path: str = "") -> list[str]:
-    """Why no candidate may change this file or, if none is given, this config path."""
-    probe = _Probe({}, {file: ""}) if file else _Probe({path: 0}, {})
-    return check_protected_scope(probe, project.protected)
-
-
-class _Probe(NamedTuple):
-    patch: dict[str, int]
-    files: dict[str, str]
-
-
 def _on_candidate(tx: sqlite3.Connection, record: Record) -> None:
     if record.state == "waiting" and record.origin_id:  # its stale change has passed again
         items = backlog.where(tx, candidate_id=record.origin_id)
@@ -213,30 +185,3 @@ def _on_candidate(tx: sqlite3.Connection, record: Record) -> None:
         return
     for item in followers:
         follow(tx, item, record.id)
-
-
-def _component(project: Project, active: AgentState, target: str) -> str:
-    """The one spelling of a target: `agent`, a dotted path under it, or one of its files."""
-    source, files = project.settings.agent.source, active.bundle.files
-    name = target.removeprefix("./").rstrip("/")
-    if name in (WHOLE_AGENT, source, "."):
-        return WHOLE_AGENT
-    name = name.removeprefix(f"{source}/")
-    config = {"agent": dict(active.config)}
-    modules = {module_of(path): path for path in files if path.endswith(".py")}
-    spellings = (name, f"agent.{name}", f"agent.params.{name}")
-    path = next((each for each in spellings if value_at(config, each) is not None), None)
-    if name in files or (not path and ("/" in name or name.endswith(".py"))):
-        file = name
-    else:
-        file = modules.get(name) or modules.get(name.removeprefix(f"{source}.")) or ""
-        file = file or (name if any(each.startswith(f"{name}/") for each in files) else "")
-    if not (file or path or name.partition(".")[0] in ALWAYS_PROTECTED):
-        known = [*dict(leaves(config)), *dict(leaves(active.config.get("params", {}))), *files]
-        raise BadInput(
-            f"target_component_path: the agent has no setting, file or module {target!r}"
-            + near_miss(name, known)
-        )
-    if reasons := out_of_reach(project, file=file, path=path or name):
-        raise BadInput(f"target_component_path: {reasons[0]}")
-    return file or path or name

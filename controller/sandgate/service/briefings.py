@@ -15,9 +15,10 @@ from sandgate.project.state import ARTIFACT_FOLDER, AgentState
 from sandgate.rules.patches import leaves
 from sandgate.rules.scope import matching
 from sandgate.service import access
-from sandgate.service.backlog import out_of_reach
 from sandgate.service.context import Context
-from sandgate.service.evidence import Evidence
+from sandgate.service.moves import why_stale
+from sandgate.service.slots import Slots
+from sandgate.service.targets import out_of_reach
 from sandgate.store import candidates, projects, versions
 from sandgate.store.candidates import Record
 from sandgate.store.projects import Head
@@ -29,9 +30,9 @@ MAX_TEXT_BYTES = 8 * MIB  # of the agent's files, smallest first
 
 
 class Briefings:
-    def __init__(self, context: Context, evidence: Evidence) -> None:
+    def __init__(self, context: Context, slots: Slots) -> None:
         self._context = context
-        self._evidence = evidence
+        self._slots = slots
 
     def get(
         self,
@@ -52,7 +53,7 @@ class Briefings:
         project = context.project(head.name, head.revision)
         state, train = context.state(head.name, parent_id), project.benchmark.instances("train")
         try:
-            with contextlib.nullcontext(cancel) if cancel else self._evidence.running() as stop:
+            with contextlib.nullcontext(cancel) if cancel else self._slots.take(caller) as stop:
                 diagnosis = diagnose(train, context.runs.results(project, state, train, stop))
         except OverBudget as error:
             raise Conflict(f"{parent_id} cannot be diagnosed: {error}") from None
@@ -65,7 +66,6 @@ class Briefings:
 
 def attempt(context: Context, head: Head, record: Record) -> Attempt:
     candidate, report = context.candidate(record.id), context.report(record.id)
-    same_ground = (record.parent_id, record.revision) == (head.active_id, head.revision)
     return Attempt(
         id=record.id,
         parent_id=record.parent_id,
@@ -79,7 +79,7 @@ def attempt(context: Context, head: Head, record: Record) -> Attempt:
         stage=record.stage,
         summary=record.generator_summary,
         failed_checks=report.for_generator().failed_checks if report else [],
-        stands=same_ground and record.state not in ("stale", "cancelled"),
+        stands=not why_stale(head, record) and record.state not in ("stale", "cancelled"),
     )
 
 
@@ -104,6 +104,7 @@ def _cfg(project: Project, state: AgentState) -> dict[str, Any]:
         "editable": editable,
         "search": {path: [r.low, r.high] for path, r in settings.evolution.search.items()},
         "metric": settings.scorers.model_dump() if settings.scorers.metric else None,
+        "auto_promote": settings.evolution.auto_promote,
     }
 
 

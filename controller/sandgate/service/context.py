@@ -1,9 +1,7 @@
 """What every area of the service shares."""
 
 import contextlib
-import logging
 import sqlite3
-import threading
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -13,13 +11,12 @@ from sandgate.pipeline.runs import Runs
 from sandgate.project.candidate import Candidate
 from sandgate.project.definition import Project
 from sandgate.project.state import AgentState
+from sandgate.service.changes import Changes
 from sandgate.store import blobs, candidates, ledger, projects, versions
 from sandgate.store.candidates import Record
 from sandgate.store.database import Database
 from sandgate.store.publish import Publisher
 from sandgate_sandbox.lanes import Lanes
-
-log = logging.getLogger(__name__)
 
 _PUBLISH = "publish"
 Hook = Callable[[sqlite3.Connection, Record], object]
@@ -81,56 +78,3 @@ class Context:
         with self.db.read() as tx:
             document = versions.document(tx, project, version_id)
             return AgentState(document["config"], blobs.get_bundle(tx, document["files"]))
-
-
-class _Pending(threading.local):
-    def __init__(self) -> None:
-        self.keys: set[str] = set()
-
-
-class Changes:
-    """Tells those who wait on a key, such as a candidate's id, to look again."""
-
-    def __init__(self, db: Database) -> None:
-        self._listeners: dict[str, list[Callable[[], object]]] = {}
-        self._lock = threading.Lock()
-        self._pending = _Pending()
-        self.ended = False  # the controller is stopping, so nobody should wait any longer
-        db.on_commit(self._committed)
-
-    def subscribe(self, key: str, listener: Callable[[], object]) -> None:
-        with self._lock:
-            self._listeners.setdefault(key, []).append(listener)
-
-    @contextlib.contextmanager
-    def listen(self, key: str, listener: Callable[[], object]) -> Iterator[None]:
-        self.subscribe(key, listener)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._listeners[key].remove(listener)
-                if not self._listeners[key]:
-                    del self._listeners[key]
-
-    def after_commit(self, key: str) -> None:
-        """Call this inside a write."""
-        self._pending.keys.add(key)
-
-    def tell(self, key: str) -> None:
-        with self._lock:
-            listeners = list(self._listeners.get(key, ()))
-        for listener in listeners:
-            try:
-                listener()
-            except Exception:  # The other listeners must still hear.
-                log.exception("a listener for %s failed", key)
-
-    def end(self) -> None:
-        self.ended = True
-        for key in list(self._listeners):
-            self.tell(key)
-
-    def _committed(self) -> None:
-        while self._pending.keys:
-            self.tell(self._pending.keys.pop())

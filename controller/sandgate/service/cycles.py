@@ -2,11 +2,14 @@
 
 A cycle starts only if its project runs fewer than `max_concurrent_sia_tasks`, and the host is no
 busier than `max_cpu_before_sia`. Turns are not stored: a restart frees them all, and so does the
-end of a cycle's two timeouts, in case its client died.
+end of a cycle's two timeouts, in case its client died. Callers get turns in the order in which they
+began to ask, and none is extended while another caller waits, so nobody can starve the others.
 """
 
 import threading
 import time
+from itertools import takewhile
+from typing import TypeVar
 
 from sandgate.errors import Busy
 from sandgate.service import access
@@ -18,8 +21,11 @@ from sandgate.store.tokens import Identity
 from sandgate.views.loop import Turn
 from sandgate_sandbox.queue.admission import Admission
 
+Key = TypeVar("Key")
+
 LOOP = Identity("sandgate.loop", "generator")
 TURNS = "turns"  # the key in `Changes` for a turn that is given back
+PATIENCE_SECONDS = 3.0  # a caller that has not asked again for this long loses its place
 
 
 class Cycles:
@@ -27,6 +33,7 @@ class Cycles:
         self._context = context
         self._lock = threading.Lock()
         self._turns: dict[str, dict[tuple[str, str], float]] = {}  # project, (caller, id): expiry
+        self._lines: dict[str, dict[str, float]] = {}  # project, caller: when its place lapses
         self._deferred: set[str] = set()
 
     def begin(self, caller: Identity, project: str, cycle_id: str) -> Turn:
@@ -34,18 +41,22 @@ class Cycles:
         name, turn = self._turn(caller, project, cycle_id)
         rules, key = self._context.project(name).settings.evolution, (caller.name, cycle_id)
         with self._lock:
-            known = self._turns.get(name, {})
-            held = self._turns[name] = {
-                k: end for k, end in known.items() if end > time.monotonic()
-            }
-            if not (renewed := key in held) and len(held) >= rules.max_concurrent_sia_tasks:
-                running = ", ".join(f"{cycle[:40]!r} of {who}" for who, cycle in list(held)[:3])
+            held, line = _unexpired(self._turns, name), _unexpired(self._lines, name)
+            ahead = list(takewhile(caller.name.__ne__, line))
+            renewed = key in held
+            if not renewed and len(held) + len(ahead) >= rules.max_concurrent_sia_tasks:
+                line[caller.name] = time.monotonic() + PATIENCE_SECONDS
+                others = [f"is running the cycle {cycle[:40]!r} of {who}" for who, cycle in held]
+                others += [f"has {who} waiting for a turn" for who in ahead]
                 raise Busy(
-                    f"{name} is running the cycle {running}, and max_concurrent_sia_tasks is "
+                    f"{name} {', '.join(others[:3])}, and max_concurrent_sia_tasks is "
                     f"{rules.max_concurrent_sia_tasks}",
                     retry_after=1,
                 )
-            held[key] = time.monotonic() + turn.timeout_seconds + turn.rollback_timeout_seconds
+            if not (renewed and line.keys() - {caller.name}):
+                held[key] = time.monotonic() + turn.timeout_seconds + turn.rollback_timeout_seconds
+            if not renewed:
+                line.pop(caller.name, None)
         try:
             if not renewed:
                 self._admit(name, cycle_id, rules.max_cpu_before_sia)
@@ -106,3 +117,9 @@ class Cycles:
                 proposal=proposals[0].seq if proposals else None,
                 candidates=[attempt(context, head, r) for r in records if r.project == head.name],
             )
+
+
+def _unexpired(by_project: dict[str, dict[Key, float]], project: str) -> dict[Key, float]:
+    known = by_project.get(project, {})
+    by_project[project] = {key: end for key, end in known.items() if end > time.monotonic()}
+    return by_project[project]

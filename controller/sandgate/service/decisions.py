@@ -1,5 +1,7 @@
 """What people decide: approve, decline, cancel and roll back. None needs a worker or Redis."""
 
+import sqlite3
+
 from sandgate.errors import Conflict
 from sandgate.rules import approval
 from sandgate.service import access, moves
@@ -27,7 +29,7 @@ class Decisions:
         access.allow(caller, access.OPERATORS)
         with self._context.write_and_publish() as tx:
             record = candidates.get(tx, candidate_id)
-            _check_waiting(record)
+            _check_waiting(tx, record)
             approval.check_approval(
                 approver=caller.name,
                 submitter=record.submitter,
@@ -45,7 +47,7 @@ class Decisions:
         context = self._context
         with context.db.write() as tx:
             record = candidates.get(tx, candidate_id)
-            _check_waiting(record)
+            _check_waiting(tx, record)
             record = moves.move(
                 context, tx, record, "declined", decided_by=caller.name, note=reason
             )
@@ -61,7 +63,8 @@ class Decisions:
         access.allow(caller, access.SUBMITTERS)
         with self._context.db.write() as tx:
             record = candidates.get(tx, candidate_id)
-            if record.submitter != caller.name:
+            # Withdrawn, one that was set aside could be sent anew, and break workers again.
+            if record.submitter != caller.name or record.state == "set_aside":
                 access.allow(caller, access.OPERATORS)
             if record.state != "cancelled":
                 record = moves.move(
@@ -128,10 +131,13 @@ class Decisions:
         )
 
 
-def _check_waiting(record: Record) -> None:
-    if record.state == "stale":
+def _check_waiting(tx: sqlite3.Connection, record: Record) -> None:
+    outdated = record.state == "waiting" and moves.why_stale(
+        projects.get(tx, record.project), record
+    )
+    if outdated or record.state == "stale":
         raise Conflict(
-            f"candidate {record.id} is stale, since {record.note}; "
+            f"candidate {record.id} is stale, since {outdated or record.note}; "
             f"`sandgate reevaluate {record.id}` gates it again"
         )
     if record.state != "waiting":

@@ -10,7 +10,7 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sandgate.background import Background
 from sandgate.pipeline.evaluate import evaluate
@@ -27,6 +27,7 @@ from sandgate_sandbox.scripts import run_script
 MAX_STRIKES = 3
 FIRST_BACKOFF_SECONDS = 0.25
 MAX_BACKOFF_SECONDS = 10.0
+SWEEP_GAP_SECONDS = 0.005  # between two writes of a sweep, so that others get theirs
 _WITHDRAWN = ("cancelled", "stale")
 
 log = logging.getLogger(__name__)
@@ -38,20 +39,31 @@ class Evaluator:
         self._jobs: dict[int, _Job] = {}
         self._scheduler = Background("scheduler", self._schedule)
         context.changes.subscribe(moves.QUEUE, self._scheduler.wake)
+        self._sweeper = Background("sweeper", self._sweep, gap=SWEEP_GAP_SECONDS)
+        context.changes.subscribe(moves.OUTDATED, self._sweeper.wake)
 
     def start(self) -> None:
+        self._sweeper.start()
         self._scheduler.start()
 
     def stop(self, drain_seconds: float = 0) -> None:
         """Start nothing new, and let running work finish for a while. The rest resumes later."""
         self._scheduler.stop()
+        self._sweeper.stop()
         deadline = time.monotonic() + drain_seconds
         for job in self._jobs.values():
-            job.join(max(deadline - time.monotonic(), 0))
+            while job.is_alive() and len(self._context.lanes) and time.monotonic() < deadline:
+                job.join(0.05)
         for job in self._jobs.values():
             job.stop()
         for job in self._jobs.values():
             job.join()
+
+    def _sweep(self) -> None:
+        """Mark some more of what is outdated. If that is not all, `outdate` wakes this again."""
+        with self._context.db.write() as tx:
+            for head in projects.heads(tx):
+                moves.outdate(self._context, tx, head.name)
 
     def _schedule(self) -> float | None:
         self._jobs = {number: job for number, job in self._jobs.items() if not job.done}
@@ -115,11 +127,11 @@ class _Job(threading.Thread):
         context = self._context
         with contextlib.ExitStack() as cleanup:
             with context.db.write() as tx:
-                records = candidates.where(tx, submission=self._submission)[::-1]
-                if not any(record.state in IN_PROGRESS for record in records):
+                # Tries and results are stored, so the rest end the same without those that ended.
+                together = candidates.where(tx, submission=self._submission)[::-1]
+                unfinished = [record for record in together if record.state in IN_PROGRESS]
+                if not (records := moves.still_current(context, tx, unfinished)):
                     return
-                # Those rejected already take part again, so that a resumed run ends the same.
-                records = [record for record in records if record.state not in _WITHDRAWN]
                 for record in records:
                     if record.state == "queued":
                         moves.move(context, tx, record, "evaluating")
@@ -156,7 +168,7 @@ class _Job(threading.Thread):
         def on_report(index: int, report: Report) -> None:
             # A pass is final only once the best of the submission is known.
             if report.verdict == "rejected":
-                self._settle([records[index]], [report])
+                self._settle({records[index].id: report})
 
         reports = evaluate(
             context.project(first.project, first.revision),
@@ -169,19 +181,18 @@ class _Job(threading.Thread):
             on_stage=on_stage,
             on_report=on_report,
         )
-        self._settle(records, reports)
+        self._settle({r.id: report for r, report in zip(records, reports, strict=True)})
 
-    def _settle(self, records: Sequence[Record], reports: Sequence[Report]) -> None:
-        selected = any(report.selected for report in reports)
+    def _settle(self, reports: Mapping[str, Report]) -> None:
+        selected = any(report.selected for report in reports.values())
         write = self._context.write_and_publish if selected else self._context.db.write
         with write() as tx:
-            pairs = [
-                (candidates.get(tx, record.id), report)
-                for record, report in zip(records, reports, strict=True)
-            ]
-            if any(report.selected and record.state == "cancelled" for record, report in pairs):
+            latest = [candidates.get(tx, candidate_id) for candidate_id in reports]
+            if any(r.state == "cancelled" and reports[r.id].selected for r in latest):
                 raise Cancelled("the best was withdrawn, so the next best gets its turn")
-            verdicts.settle(self._context, tx, [p for p in pairs if p[0].state == "evaluating"])
+            running = [record for record in latest if record.state == "evaluating"]
+            current = moves.still_current(self._context, tx, running)
+            verdicts.settle(self._context, tx, [(r, reports[r.id]) for r in current])
 
     def _is_to_blame(self, record: Record, error: Exception) -> bool:
         """Count a fault against the submission only if harmless work ran before and after it."""

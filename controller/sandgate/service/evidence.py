@@ -1,36 +1,25 @@
-"""Reading results and traces, and running instances outside the gate.
+"""Stored results and traces: reading them, and running one again.
 
 A generator gets train results only. To it, any other instance looks like one that does not exist.
 """
 
-import contextlib
-import threading
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sandgate.errors import Busy, Conflict, NotFound
+from sandgate.errors import Conflict, NotFound
 from sandgate.pipeline import recordings, shadow
-from sandgate.pipeline.meter import OverBudget
 from sandgate.pipeline.runs import benchmark_of, plan
-from sandgate.project.candidate import Candidate
 from sandgate.project.definition import Project
-from sandgate.project.reading import near_miss
 from sandgate.project.state import AgentState, apply
-from sandgate.project.static_check import static_check
 from sandgate.service import access
 from sandgate.service.context import Context
+from sandgate.service.slots import Slots
 from sandgate.store import candidates, ids, imported, projects, results, versions
 from sandgate.store.results import Scope, Stored
 from sandgate.store.tokens import Identity
 from sandgate.views import Page
-from sandgate.views.evidence import InstanceResult, Replay, Trace, TracePair, TrainScore
+from sandgate.views.evidence import InstanceResult, Replay, Trace, TracePair
 from sandgate_sandbox import traces
-from sandgate_sandbox.errors import Cancelled, PlatformFault
 from sandgate_sandbox.work import Instance, Result, Split
-
-# Each run holds one of the API's threads, and approval and rollback must always find a free one.
-MAX_RUNS_AT_ONCE = 16
-MAX_RUN_SECONDS = 100
 
 
 @dataclass(frozen=True)
@@ -47,9 +36,9 @@ class _Subject:
 class Evidence:
     """`of` is the id of a candidate or version, or a project's name for its active version."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, slots: Slots) -> None:
         self._context = context
-        self._slots = threading.Semaphore(MAX_RUNS_AT_ONCE)
+        self._slots = slots
 
     def results(
         self,
@@ -108,7 +97,7 @@ class Evidence:
                 f"the trace of {key!r} has been pruned, so there is nothing to reproduce"
             )
         instance = self._instance(caller, subject, old)
-        with self.running() as cancel:
+        with self._slots.take(caller) as cancel:
             image = lanes.image_id(subject.project.policy, cancel)
             run = plan(subject.project, subject.state, image, suite)
             [result] = lanes.run(run.trial, [instance], group=subject.project.name, cancel=cancel)
@@ -117,41 +106,6 @@ class Evidence:
         endings = [(t.status, t.success, t.metrics) for t in (pair.left, pair.right)]
         reproduced = pair.first_difference is None and endings[0] == endings[1]
         return Replay(**vars(pair), reproduced=reproduced)
-
-    def score(
-        self,
-        caller: Identity,
-        name: str,
-        candidate: Candidate | None = None,
-        keys: Sequence[str] | None = None,
-    ) -> TrainScore:
-        """Run a candidate, or the active version, on train. It does not count as a try."""
-        access.allow(caller, access.SUBMITTERS)
-        context = self._context
-        with context.db.read() as tx:
-            head = projects.get(tx, name)
-        project, state = context.project(head.name), context.state(head.name, head.active_id)
-        train = {instance.key: instance for instance in project.benchmark.instances("train")}
-        if not train:
-            raise Conflict(f"{head.name} has no train instances to score on")
-        if (unknown := next((key for key in keys or () if key not in train), None)) is not None:
-            raise NotFound(f"no train instance has the key {unknown!r}{near_miss(unknown, train)}")
-        instances = [train[key] for key in dict.fromkeys(train if keys is None else keys)]
-        if candidate:
-            if reasons := static_check(project, state, head.active_id, candidate, context.artifact):
-                return TrainScore(instances=len(instances), refused=reasons)
-            state = apply(state, candidate, context.artifact)
-        try:
-            with self.running() as cancel:
-                found = context.runs.results(project, state, instances, cancel)
-        except OverBudget as error:
-            return TrainScore(instances=len(instances), refused=[str(error)])
-        shown = [
-            InstanceResult.of_result(result, instance.task, "train")
-            for instance, result in zip(instances, found, strict=True)
-        ]
-        successes = sum(result.success for result in shown)
-        return TrainScore(instances=len(instances), successes=successes, results=shown)
 
     def _subject(self, of: str) -> _Subject:
         context = self._context
@@ -240,28 +194,6 @@ class Evidence:
             stderr=stored.result.stderr.decode(errors="backslashreplace"),
             receipt=receipt | {"parent": parent.digest if parent else None},
         )
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[threading.Event]:
-        """A slot for a run that a request waits on, and the event that ends it in time."""
-        if not len(self._context.lanes):
-            raise PlatformFault("no worker is running; start one with `sandgate up`")
-        if not self._slots.acquire(blocking=False):
-            raise Busy(f"{MAX_RUNS_AT_ONCE} such runs are under way already", retry_after=1)
-        cancel = threading.Event()
-        timer = threading.Timer(MAX_RUN_SECONDS, cancel.set)
-        try:
-            timer.start()
-            # Nothing tells this key but the controller's shutdown.
-            with self._context.changes.listen("evidence", cancel.set):
-                yield cancel
-        except Cancelled:
-            raise Busy(
-                "the run is not finished; ask again, and it goes on", retry_after=1
-            ) from None
-        finally:
-            timer.cancel()
-            self._slots.release()
 
 
 def _split_for(caller: Identity, suite: str, split: Split | None) -> Split | None:

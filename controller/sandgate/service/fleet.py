@@ -69,20 +69,16 @@ class Workers:
             raise PlatformFault(f"the script did not run: {'; '.join(problems)}")
         if not self._scripts.acquire(blocking=False):
             raise Busy(f"{MAX_SCRIPTS} scripts are running already", retry_after=1)
-        give_up = threading.Event()
+        lanes = self._context.lanes
         patience = SCRIPT_WAIT_SECONDS + self._policy.limits.wall_seconds
-        timer = threading.Timer(patience, give_up.set)
-        timer.daemon = True
         try:
-            timer.start()
-            lanes = self._context.lanes
-            return run_script(
-                lanes, self._policy, script.source, script.stdin, "(scripts)", give_up
-            )
+            with self._context.changes.deadline(patience) as give_up:
+                return run_script(
+                    lanes, self._policy, script.source, script.stdin, "(scripts)", give_up
+                )
         except Cancelled:
             raise PlatformFault(f"no worker ran the script within {patience:g} s") from None
         finally:
-            timer.cancel()
             self._scripts.release()
 
     def _record_deferral(self, advert: "Advert") -> None:

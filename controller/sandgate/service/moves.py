@@ -1,7 +1,7 @@
 """Every change of a candidate's state or of ACTIVE, inside the caller's transaction."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sandgate.project.state import AgentState
@@ -13,6 +13,8 @@ from sandgate.store.candidates import Record
 from sandgate.store.database import now
 
 QUEUE = "queue"  # the key in `Changes` for new work
+OUTDATED = "outdated"  # and for candidates that are still to be marked stale
+STALE_AT_ONCE = 40  # in one write, so that a rollback is quick however deep the queue is
 
 
 def move(
@@ -70,8 +72,7 @@ def register(
     rationale: str,
     **evidence: Any,
 ) -> None:
-    content = {"digest": digest, "rationale": rationale}
-    document = {**content, "agent_digest": state.digest, "config": state.config}
+    document = {"digest": digest, "rationale": rationale, "config": state.config}
     details = {"digest": digest, **evidence}
     versions.register(tx, context.signer, actor, version, state.bundle, document, details)
 
@@ -106,13 +107,42 @@ def activate(
         back = event == "rollback"
         text = f"{project}: {actor} {'rolled back to' if back else 'promoted'} {version_id}"
         outbox.add(tx, "rollback" if back else "promotion", project, f"{text}\n{reason}", details)
-    outdate(context, tx, project, f"the active version moved from {previous} to {version_id}")
+    outdate(context, tx, project)
     return entry
 
 
-def outdate(context: Context, tx: sqlite3.Connection, project: str, cause: str) -> None:
-    """Whatever is open in this project was gated, or would be, against what no longer holds."""
-    for state in lifecycle.OPEN:
-        for record in candidates.where(tx, project=project, state=state):
+def outdate(context: Context, tx: sqlite3.Connection, project: str) -> None:
+    """Whatever is open in this project was gated, or would be, against what no longer holds.
+
+    This marks the first few, and the evaluator's sweep the rest. Until then, whatever would take
+    a candidate further asks `why_stale`.
+    """
+    head, room = projects.get(tx, project), STALE_AT_ONCE
+    for state in reversed(lifecycle.OPEN):  # those that people look at come first
+        found = candidates.outdated(tx, head, state, room)
+        still_current(context, tx, found)
+        room -= len(found)
+    if not room:
+        context.changes.after_commit(OUTDATED)
+
+
+def still_current(
+    context: Context, tx: sqlite3.Connection, records: Iterable[Record]
+) -> list[Record]:
+    """Those of some open records whose ground holds. The others are marked stale."""
+    current = []
+    for record in records:
+        if cause := why_stale(projects.get(tx, record.project), record):
             move(context, tx, record, "stale", note=cause)
             choose(tx, record, "sandgate.registry", "staleness", "stale", ["stale"], why=cause)
+        else:
+            current.append(record)
+    return current
+
+
+def why_stale(head: projects.Head, record: Record) -> str | None:
+    if record.revision != head.revision:
+        return f"the project was updated to revision {head.revision}"
+    if record.parent_id != head.active_id:
+        return f"the active version moved from {record.parent_id} to {head.active_id}"
+    return None

@@ -69,8 +69,7 @@ class Projects:
                 changed = sorted(p for p in paths if old.files.files.get(p) != files.files.get(p))
                 details["changed"] = changed[:100]
                 ledger.append(tx, context.signer, "project_update", head.name, caller.name, details)
-                cause = f"the project was updated to revision {head.revision}"
-                moves.outdate(context, tx, head.name, cause)
+                moves.outdate(context, tx, head.name)
             if replace_agent and new.base.digest != active.digest:
                 self._install_base(tx, caller, head, new)
         detail = self.get(caller, name)
@@ -130,6 +129,7 @@ class Projects:
             success=None,
             parent_success=None,
             patch={},
+            agent_digest=project.base.digest,
         )
         context, base = self._context, project.base
         moves.register(context, tx, caller.name, version, base, digest=base.digest, rationale=why)

@@ -14,7 +14,7 @@ from sandgate.rules import lifecycle
 from sandgate.service import access, moves, verdicts
 from sandgate.service.candidates import summary
 from sandgate.service.context import Context
-from sandgate.store import candidates, ids, projects, versions
+from sandgate.store import candidates, ids, ledger, projects, versions
 from sandgate.store.candidates import Record
 from sandgate.store.database import now
 from sandgate.store.projects import Head
@@ -210,9 +210,20 @@ class Submissions:
 def _earlier(tx: sqlite3.Connection, arrival: _Arrival, by_request: bool) -> Record | None:
     for content in reversed(arrival.contents):
         for record in candidates.where(tx, content=content):
-            if lifecycle.answers_resubmission(record.state, by_operator_request=by_request):
+            if lifecycle.answers_resubmission(
+                record.state, by_operator_request=by_request
+            ) and not _traces_changed(tx, record):
                 return record
     return None
+
+
+def _traces_changed(tx: sqlite3.Connection, record: Record) -> bool:
+    """Whether the trace that rejected it may be gone. On those that remain, its results stand."""
+    return record.stage == "shadow_replay" and any(
+        entry.time > record.updated_at
+        for event in ("import_traces", "clear_traces")
+        for entry in ledger.page(tx, project=record.project, event=event, limit=1)
+    )
 
 
 def _answer(tx: sqlite3.Connection, caller: Identity, key: str, request: str) -> Submitted | None:

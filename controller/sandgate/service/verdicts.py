@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from sandgate.pipeline.report import Report
 from sandgate.project.candidate import Candidate
-from sandgate.project.state import apply, touched
+from sandgate.project.state import AgentState, Touched, apply, module_of, touched
 from sandgate.rules import approval
 from sandgate.rules.lifecycle import State
 from sandgate.rules.patches import flatten
@@ -47,8 +47,8 @@ def _advance(
     context: Context, tx: sqlite3.Connection, record: Record, report: Report, rivals: list[str]
 ) -> None:
     candidate = context.candidate(record.id)
-    reasons = _escalations(context, record, candidate, report)
-    _register(context, tx, record, candidate, report)
+    version = _register(context, tx, record, candidate, report)
+    reasons = _escalations(context, record, candidate, report, versions.turned_down(tx, version))
     record = _conclude(context, tx, record, report, "waiting", reasons)
     why = f"the best of the {len(rivals)} that passed" if rivals[1:] else "the only one that passed"
     choose(tx, record, GATE, "selection", record.id, rivals, report.summary, why)
@@ -64,26 +64,45 @@ def _advance(
 
 
 def _escalations(
-    context: Context, record: Record, candidate: Candidate, report: Report
+    context: Context,
+    record: Record,
+    candidate: Candidate,
+    report: Report,
+    repeats: tuple[str, str] | None,
 ) -> list[str]:
     settings = context.project(record.project, record.revision).settings
-    really = touched(context.state(record.project, record.parent_id), candidate)
+    parent = context.state(record.project, record.parent_id)
+    really = touched(parent, candidate)
     change = approval.Change(
         dotted=(*really.paths, *really.modules),
-        files=really.files,
+        files=(*really.files, *_displaced(parent, really)),
         confirmed=report.confirmed,
         tried=report.confirmation.tried if report.confirmation else 1,
         shares_process=report.shares_process,
         flagged_critical=candidate.critical,
         confidence=candidate.confidence,
         models_disagree=candidate.models_disagree,
+        repeats=repeats,
     )
     return approval.escalations(settings.evolution, change, settings.agent.source)
 
 
+def _displaced(parent: AgentState, really: Touched) -> Iterator[str]:
+    """Files that a change takes out of use without editing them.
+
+    A package hides a module of its name, and an entry or an artifact can be pointed elsewhere.
+    """
+    for path in parent.bundle.files:
+        if path.endswith(".py") and module_of(path) in really.modules:
+            yield path
+    for name, path in parent.config.get("artifacts", {}).items():
+        if f"agent.artifacts.{name}" in really.paths and path in parent.bundle.files:
+            yield path
+
+
 def _register(
     context: Context, tx: sqlite3.Connection, record: Record, candidate: Candidate, report: Report
-) -> None:
+) -> versions.Version:
     state = apply(context.state(record.project, record.parent_id), candidate, context.artifact)
     success = report.gate.success if report.gate else None
     version = versions.Version(
@@ -97,12 +116,15 @@ def _register(
         success=success.candidate if success else None,
         parent_success=success.parent if success else None,
         patch=flatten(candidate.patch),
+        agent_digest=state.digest,
+        change_digest=candidate.model_copy(update={"parent_id": None}).digest(),
     )
     receipt = report.receipt.model_dump() if report.receipt else None
     why = candidate.rationale
     register(
         context, tx, GATE, version, state, digest=record.digest, rationale=why, receipt=receipt
     )
+    return version
 
 
 def _conclude(

@@ -9,6 +9,7 @@ from typing import Any
 from sandgate.rules.lifecycle import State
 from sandgate.store import ids
 from sandgate.store.database import matching
+from sandgate.store.projects import Head
 
 _IN_PROGRESS = (
     "candidates INDEXED BY candidates_in_progress"
@@ -85,6 +86,16 @@ def where(
     )
     query = f"SELECT * FROM candidates WHERE {clause} ORDER BY seq DESC LIMIT ?"
     return [_record(row) for row in tx.execute(query, (*values, limit))]
+
+
+def outdated(tx: sqlite3.Connection, head: Head, state: State, limit: int) -> list[Record]:
+    """The oldest in this state whose parent or revision is not the project's present one."""
+    rows = tx.execute(
+        "SELECT * FROM candidates WHERE project = ? AND state = ?"
+        " AND (parent_id, revision) != (?, ?) ORDER BY seq LIMIT ?",
+        (head.name, state, head.active_id, head.revision, limit),
+    )
+    return [_record(row) for row in rows]
 
 
 def count(tx: sqlite3.Connection, project: str, state: State) -> int:

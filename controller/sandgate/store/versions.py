@@ -22,6 +22,8 @@ class Version:
     success: float | None  # on validation, when it was gated
     parent_success: float | None
     patch: dict[str, Any]
+    agent_digest: str
+    change_digest: str = ""
 
 
 def register(
@@ -36,7 +38,7 @@ def register(
     """`content` goes into the document, which every role may read; `evidence` into the ledger."""
     row = asdict(version) | {"patch": json.dumps(version.patch)}
     tx.execute(f"INSERT INTO versions VALUES ({', '.join(f':{name}' for name in row)})", row)
-    public = ("parent_id", "kind", "generator", "created_at", "patch")
+    public = ("parent_id", "kind", "generator", "created_at", "patch", "agent_digest")
     document = {name: getattr(version, name) for name in public}
     document |= {**content, "files": blobs.put_bundle(tx, bundle)}
     details = {"parent_id": version.parent_id, **evidence}
@@ -51,12 +53,32 @@ def document(tx: sqlite3.Connection, project: str, version_id: str) -> dict[str,
     return dict(json.loads(ledger.version_document(tx, project, version_id) or ""))
 
 
-def descent(tx: sqlite3.Connection, version_id: str | None) -> Iterator[Version]:
-    """A version, then its parent, and so on to the first."""
-    while version_id is not None:
-        row = tx.execute("SELECT * FROM versions WHERE id = ?", (version_id,)).fetchone()
-        yield _version(row)
-        version_id = row["parent_id"]
+def descent(tx: sqlite3.Connection, version_id: str) -> Iterator[Version]:
+    """A version, then its parent, and so on to the first. Only those that are taken are read."""
+    rows = tx.execute(
+        "WITH RECURSIVE line AS (SELECT * FROM versions WHERE id = ? UNION ALL"
+        " SELECT versions.* FROM line JOIN versions ON versions.id = line.parent_id)"
+        " SELECT * FROM line",
+        (version_id,),
+    )
+    return map(_version, rows)
+
+
+def turned_down(tx: sqlite3.Connection, like: Version) -> tuple[str, str] | None:
+    """The id and state of a version that was turned down, and that `like` repeats.
+
+    It does so if it has the same agent or the same change, or was evaluated again from it.
+    """
+    row = tx.execute(
+        "WITH RECURSIVE origins(id) AS"
+        " (SELECT :id UNION SELECT origin_id FROM candidates JOIN origins USING (id))"
+        " SELECT id, state FROM candidates WHERE id IN (SELECT id FROM versions WHERE id IN origins"
+        " UNION SELECT id FROM versions WHERE project = :project AND agent_digest = :agent_digest"
+        " UNION SELECT id FROM versions WHERE (project, change_digest) = (:project, :change_digest)"
+        ") AND +state IN ('declined', 'rolled_back', 'cancelled') ORDER BY seq DESC LIMIT 1",
+        vars(like),
+    ).fetchone()
+    return (row["id"], row["state"]) if row else None
 
 
 def _version(row: sqlite3.Row) -> Version:

@@ -85,7 +85,7 @@ class Briefing(View):
 
     diagnosis: Diagnosis
     cfg: dict[str, Any] = Field(
-        description="`name`, `agent`, `files`, `editable`, `search` and `metric`."
+        description="`name`, `agent`, `files`, `editable`, `search`, `metric`, `auto_promote`."
     )
     parent_id: str
     archive: list[Attempt]  # oldest first

@@ -4,6 +4,7 @@ import pytest
 
 from sandgate.client import every
 from sandgate.errors import Forbidden
+from sandgate.service import ledger
 
 
 def test_pages_hold_what_the_file_holds_and_not_for_generators(idle_stack):
@@ -24,3 +25,13 @@ def test_controller_notices_a_cut_tail_without_a_saved_head(idle_stack):
     path = idle_stack.home / "ledger.jsonl"
     path.write_text(path.read_text().splitlines(keepends=True)[0])
     assert [(p.kind, p.seq) for p in idle_stack.client.verification().problems] == [("cut", 2)]
+
+
+def test_a_long_ledger_is_checked_in_another_process_with_the_same_result(idle_stack, monkeypatch):
+    idle_stack.add_project()
+    here = idle_stack.client.verification()
+    monkeypatch.setattr(ledger, "LONG_BYTES", 0)
+    monkeypatch.delattr(ledger, "verify")
+    apart = idle_stack.client.verification()
+    assert apart.model_dump(exclude={"checked_at"}) == here.model_dump(exclude={"checked_at"})
+    assert idle_stack.client.verification() == apart  # kept, so that asking again costs nothing

@@ -4,7 +4,7 @@ from stack import reach
 
 
 def scrape(stack):
-    families = text_string_to_metric_families(stack.http("auditor").get("/metrics").text)
+    families = text_string_to_metric_families(stack.client.metrics())
     return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 

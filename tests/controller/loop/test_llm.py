@@ -131,3 +131,17 @@ def test_model_sees_train_and_rejections_but_nothing_of_validation(shared_stack)
     assert any("confidence" in why for why in stack.client.status(report.selected).escalations)
     with_model = [each.choice_type for each in logged(stack, name) if each.llm_model == "m"]
     assert with_model == ["model_connection", "proposal"]
+
+
+def test_a_second_model_that_disagrees_keeps_a_person_in(shared_stack):
+    name = add_project(shared_stack, auto_promote=True)
+    proposed = reply(("agent.params.reach", 8), ("agent.params.reach", 12))
+    with in_turn(proposed) as first, in_turn('{"agree": 1}', '{"agree": [true, false]}') as second:
+        endpoints = ({"url": first.url, "name": "m"}, {"url": second.url, "name": "other"})
+        proposer = LLMProposer(*endpoints, backoff_seconds=0)
+        report = improvement_cycle(shared_stack.client, name, proposer)
+    reviews = [shared_stack.client.review(each.id) for each in report.candidates]
+    assert [each.candidate.models_disagree for each in reviews] == [False, True]
+    assert reviews[1].escalations == ["the models that proposed it disagreed"]
+    seen = shared_stack.client.choices(project=name, choice_type="second_opinion")
+    assert [each.llm_model for each in seen.items] == ["other"]

@@ -103,3 +103,9 @@ def test_an_approval_of_anything_but_what_was_reviewed_is_refused(wrong, error):
     check_approval(**right)
     with pytest.raises(error):
         check_approval(**right | wrong)
+
+
+@pytest.mark.parametrize("table", ["prompts", "artifacts", "critic_rules", "recovery_rules"])
+def test_a_bare_name_is_critical_in_every_table(table):
+    rules = Evolution(auto_promote=True, critical_components=["guard"])
+    assert escalations(rules, replace(ROUTINE, dotted=[f"agent.{table}.guard"]))

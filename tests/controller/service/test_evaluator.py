@@ -5,10 +5,12 @@ import threading
 
 import pytest
 
+from sandgate import improvement_cycle
 from sandgate.errors import Forbidden
+from sandgate.loop.local import InProcess
 from sandgate.service import evaluator
 from sandgate_sandbox import lanes as scheduling
-from sandgate_sandbox.errors import PlatformFault
+from sandgate_sandbox.errors import BadInput, PlatformFault
 from sandgate_sandbox.lanes import Lanes
 from sandgate_sandbox.local import LocalLane
 from stack import SKILL, Stack, reach, until
@@ -75,8 +77,9 @@ def test_what_keeps_breaking_healthy_workers_is_set_aside_until_an_operator_retr
     assert troubled.client.review(poison.id).report is None
     generator = troubled.client_as("generator")
     assert generator.submit("doubler", reach(8)).repeated == [poison.id]
-    with pytest.raises(Forbidden):
-        generator.reevaluate(poison.id)
+    for try_again in (generator.reevaluate, generator.cancel):  # a cancelled one can be sent anew
+        with pytest.raises(Forbidden):
+            try_again(poison.id)
     lane.breaks = lambda trial: False
     assert troubled.client.reevaluate(poison.id).candidates[0].id == poison.id
     assert troubled.client.wait(poison.id).state == "waiting"
@@ -127,13 +130,23 @@ def test_a_judge_that_cannot_load_is_named_and_blames_no_candidate(shared_stack,
     (tmp_path / "judge.py").write_text("import no_such_module\n")
     (tmp_path / "sandgate.toml").write_text(
         'name = "unloadable"\n[agent]\nentry = "skill"\n'
-        '[benchmark]\nkind = "python"\njudge = "judge.py"\nseeds = {validation = 8}\n'
+        '[benchmark]\nkind = "python"\njudge = "judge.py"\nseeds = {train = 1, validation = 8}\n'
+        "[evolution]\nmax_cpu_before_sia = 100\n"
     )
     shared_stack.client.add_project(tmp_path)
     sent = shared_stack.gate(reach(8), project="unloadable")
     assert sent.state == "set_aside"
     assert "no_such_module" in sent.note
-    assert shared_stack.client_as("generator").status(sent.id).note == ""
+    generator = shared_stack.client_as("generator")
+    assert generator.status(sent.id).note == ""
+    for ask in (generator.score, generator.briefing):  # The error may quote the judge's source.
+        with pytest.raises(BadInput) as refusal:
+            ask("unloadable")
+        assert "no_such_module" not in str(refusal.value)
+    with pytest.raises(BadInput, match="no_such_module"):
+        shared_stack.client_as("operator").score("unloadable")
+    assert "no_such_module" in improvement_cycle(InProcess(shared_stack.service), "unloadable").note
+    assert "no_such_module" not in generator.choices(project="unloadable").model_dump_json()
 
 
 def test_a_stop_lets_running_work_reach_its_verdict(tmp_path, lanes):
@@ -144,3 +157,28 @@ def test_a_stop_lets_running_work_reach_its_verdict(tmp_path, lanes):
         stack.lanes = Lanes()  # Nothing could finish it after the restart.
         stack.restart()
         assert stack.client.status(sent.id).state == "waiting"
+
+
+PICKY = "def double(x):\n    assert x != 99\n    return 2 * x"
+LIVE = b'{"call": "double", "args": [99], "reply": 198}'
+
+
+def test_a_rejection_ends_with_the_imported_trace_behind_it(shared_stack, own_project):
+    name, picky = own_project(), SLEEPER | {"files": {"skill.py": PICKY}}
+    shared_stack.client.import_traces(name, LIVE)
+    rejected = shared_stack.gate(picky, project=name)
+    assert shared_stack.gate(picky, project=name).id == rejected.id
+    shared_stack.client.clear_traces(name)
+    assert (rejected.state, shared_stack.gate(picky, project=name).state) == ("rejected", "waiting")
+
+
+def test_one_already_rejected_cannot_win_when_its_submission_resumes(troubled, lane):
+    client = troubled.client
+    client.import_traces("doubler", LIVE)
+    lane.breaks = lambda trial: trial.agent.config.get("params") == {"reach": 8}
+    picky, fine = troubled.gate(SLEEPER | {"files": {"skill.py": PICKY}}, reach(8))
+    assert (picky.state, fine.state) == ("rejected", "set_aside")
+    client.clear_traces("doubler")
+    lane.breaks = lambda trial: False
+    client.reevaluate(fine.id)
+    assert client.wait(fine.id).state == "waiting"

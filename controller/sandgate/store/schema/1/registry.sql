@@ -29,8 +29,12 @@ CREATE TABLE versions (
     created_at TEXT NOT NULL,
     success REAL,
     parent_success REAL,
-    patch TEXT NOT NULL
+    patch TEXT NOT NULL,
+    agent_digest TEXT NOT NULL,
+    change_digest TEXT NOT NULL  -- its candidate's digest, but for the parent
 ) STRICT;
+CREATE INDEX versions_by_agent ON versions (project, agent_digest);
+CREATE INDEX versions_by_change ON versions (project, change_digest);
 CREATE TRIGGER versions_no_update BEFORE UPDATE ON versions
     BEGIN SELECT RAISE(ABORT, 'versions are immutable'); END;
 

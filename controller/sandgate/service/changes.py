@@ -1,0 +1,78 @@
+"""How a thread that waits hears of a commit, or of the controller's end."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Iterator
+
+from sandgate.store.database import Database
+
+END = "end"  # the key that nothing tells but the controller's end
+
+log = logging.getLogger(__name__)
+
+
+class _Pending(threading.local):
+    def __init__(self) -> None:
+        self.keys: set[str] = set()
+
+
+class Changes:
+    """Tells those who wait on a key, such as a candidate's id, to look again."""
+
+    def __init__(self, db: Database) -> None:
+        self._listeners: dict[str, list[Callable[[], object]]] = {}
+        self._lock = threading.Lock()
+        self._pending = _Pending()
+        self.ended = False  # the controller is stopping, so nobody should wait any longer
+        db.on_commit(self._committed)
+
+    def subscribe(self, key: str, listener: Callable[[], object]) -> None:
+        with self._lock:
+            self._listeners.setdefault(key, []).append(listener)
+
+    @contextlib.contextmanager
+    def listen(self, key: str, listener: Callable[[], object]) -> Iterator[None]:
+        self.subscribe(key, listener)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._listeners[key].remove(listener)
+                if not self._listeners[key]:
+                    del self._listeners[key]
+
+    @contextlib.contextmanager
+    def deadline(self, seconds: float, key: str = END) -> Iterator[threading.Event]:
+        """An event that is set after `seconds`, or as soon as `key` is told."""
+        over = threading.Event()
+        timer = threading.Timer(seconds, over.set)
+        timer.daemon = True
+        timer.start()
+        try:
+            with self.listen(key, over.set):
+                yield over
+        finally:
+            timer.cancel()
+
+    def after_commit(self, key: str) -> None:
+        """Call this inside a write."""
+        self._pending.keys.add(key)
+
+    def tell(self, key: str) -> None:
+        with self._lock:
+            listeners = list(self._listeners.get(key, ()))
+        for listener in listeners:
+            try:
+                listener()
+            except Exception:  # The other listeners must still hear.
+                log.exception("a listener for %s failed", key)
+
+    def end(self) -> None:
+        self.ended = True
+        for key in list(self._listeners):
+            self.tell(key)
+
+    def _committed(self) -> None:
+        while self._pending.keys:
+            self.tell(self._pending.keys.pop())
