@@ -100,6 +100,7 @@ def main(candidates: int, faults: int, seed: int, with_drills: bool) -> None:
     try:
         with Engine(folder / "engine") as engine:
             calm_verdicts, calm = run(folder / "calm", engine, candidates, 0, seed, with_drills)
+            click.echo(f"The calm run: {json.dumps(calm)}", err=True)
             verdicts, chaos = run(folder / "chaos", engine, candidates, faults, seed, False)
     finally:
         shutil.rmtree(folder / "engine" / "data", ignore_errors=True)

@@ -17,7 +17,7 @@ from sandgate_sandbox.queue import channel
 
 T = TypeVar("T")
 WORKERS = ("worker-1", "worker-2")
-PATIENCE_SECONDS = 600
+PATIENCE_SECONDS, DRAIN_SECONDS = 600, 120
 _READY = (b"holding policies", b"listening on")
 
 
@@ -80,7 +80,7 @@ class Stack:
         """Call with the process's lock held."""
         ready, child = self.is_ready(name), self.processes[name].child
         child.terminate()
-        if child.wait(PATIENCE_SECONDS) and ready:
+        if child.wait(DRAIN_SECONDS) and ready:
             self.problems.append(f"{name} did not drain on SIGTERM: exit {child.returncode}")
 
     def shut_down(self) -> dict[str, list[str]]:

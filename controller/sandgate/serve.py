@@ -43,7 +43,9 @@ def serve(settings: Settings) -> None:
     api = listening(service, settings.host, settings.port)
     with fleet, service, api as url, Autopilot(service):
         log.info("listening on %s; the tokens are in %s", url, settings.home / "tokens")
-        stop.wait()
+        # A signal that lands on another thread is handled only once this one wakes.
+        while not stop.wait(0.5):
+            pass
         log.info("stopping")
 
 

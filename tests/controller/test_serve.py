@@ -5,8 +5,10 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from commands import invoke, sandgate
@@ -71,3 +73,12 @@ def test_what_was_accepted_outlives_a_kill_and_a_stop_answers_those_who_wait(sta
         with contextlib.suppress(PlatformFault):  # if it had not yet reached the controller
             assert poll.result().in_progress
     assert invoke("verify").exit_code == 0
+
+
+def test_sigterm_is_not_lost_when_another_thread_receives_it(start):
+    controller = start("serve")
+    main = psutil.Process(controller.pid)
+    time.sleep(0.5)  # the main thread goes to sleep
+    # Linux offers a signal first to the thread whose id it was sent to.
+    os.kill(min(t.id for t in main.threads() if t.id != main.pid), signal.SIGTERM)
+    assert controller.wait(45) == 0
