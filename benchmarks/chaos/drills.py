@@ -72,10 +72,13 @@ def _kill_then_cancel(stack: Stack) -> tuple[float, float]:
     with stack.engine.client() as api:
 
         def in_an_instance() -> bool:
-            """A container at rest has one process; an instance adds its own."""
-            with_processes = (api.top(c["Id"])["Processes"] for c in api.containers(quiet=True))
+            """At rest, a candidate's container (it borrows a volume) has one process."""
             try:
-                return any(len(processes or []) > 1 for processes in with_processes)
+                return any(
+                    api.inspect_container(each["Id"])["HostConfig"]["VolumesFrom"]
+                    and len(api.top(each["Id"])["Processes"] or []) > 1
+                    for each in api.containers(quiet=True)
+                )
             except OSError:  # one went while we looked
                 return True
 
