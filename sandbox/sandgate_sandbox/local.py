@@ -11,7 +11,7 @@ from sandgate_sandbox.broker import Broker
 from sandgate_sandbox.container import engine_call, sweep
 from sandgate_sandbox.errors import BadInput, Cancelled, PlatformFault
 from sandgate_sandbox.lanes import Lanes
-from sandgate_sandbox.pair import Pair
+from sandgate_sandbox.pair import HANDOVER_SECONDS, Pair
 from sandgate_sandbox.policy import Policy
 from sandgate_sandbox.work import Instance, Result, Trial
 
@@ -88,7 +88,7 @@ class LocalLane:
     def _keep(self, key: tuple[str, ...], pair: Pair) -> None:
         self._pairs[key] = pair
         if self._spare:
-            pair.prepare()
+            pair.prepare(after=HANDOVER_SECONDS)
         if len(self._pairs) > _PAIRS_KEPT:
             self._pairs.pop(next(iter(self._pairs))).close()
 

@@ -2,10 +2,11 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 import docker
 
@@ -18,6 +19,8 @@ from sandgate_sandbox.guest.wire import frame
 from sandgate_sandbox.policy import Policy
 from sandgate_sandbox.work import Agent, Bundle, Instance, Result, Trial
 
+T = TypeVar("T")
+HANDOVER_SECONDS = 0.01  # results travel on before the engine takes the cores for containers
 _BATCH_BYTES = 8 << 20
 _MAX_BUNDLE_BYTES = controls.LINK_MIB << 19  # half the volume, to leave room for compiled code
 
@@ -45,9 +48,9 @@ class Pair:
             self.close()
             raise
 
-    def prepare(self) -> None:
+    def prepare(self, after: float = 0) -> None:
         """Start an unused candidate's container in the background, unless one is waiting."""
-        self._spare = self._spare or self._background.submit(self._start_candidate)
+        self._spare = self._spare or self._background.submit(_later, after, self._start_candidate)
 
     def run(
         self, trial: Trial, batch: Sequence[Instance], seconds: float, broker: Broker
@@ -71,7 +74,7 @@ class Pair:
                 self._judge.send(frame(b"M", json.dumps(broker.ask(payload)).encode()))
             elif tag == b"D":
                 if payload != b"keep":
-                    self._dismiss()
+                    self._dismiss(after=HANDOVER_SECONDS)
                 # Code that may still be alive must not see the next agent's files or socket.
                 self.broken = payload == b"stuck"
                 return
@@ -122,10 +125,9 @@ class Pair:
             raise
         return container
 
-    def _dismiss(self) -> None:
+    def _dismiss(self, after: float = 0) -> None:
         if self._candidate:
-            self._candidate.hang_up()
-            self._background.submit(self._candidate.remove)
+            self._background.submit(_later, after, self._candidate.remove)
         self._candidate, self._agent = None, ""
 
     def _admit(self, agent: Agent) -> None:
@@ -167,6 +169,11 @@ class Pair:
         return Result(
             key, **fields, stdout=parts[1], stderr=parts[2], trace=payload[at:], **self._receipt
         )
+
+
+def _later(seconds: float, action: Callable[[], T]) -> T:
+    time.sleep(seconds)
+    return action()
 
 
 def describe_limit(status: str, policy: Policy) -> str:

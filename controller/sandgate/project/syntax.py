@@ -9,14 +9,18 @@ import signal
 import subprocess
 import sys
 import tokenize
+from collections import deque
 from collections.abc import Mapping
 
 from sandgate_sandbox.errors import PlatformFault
+from sandgate_sandbox.work import Bundle
 
 CPU_SECONDS = 10
 MEMORY_BYTES = 512 << 20
 _TOO_MUCH = "too large or too deeply nested to compile"
 _PLAIN_ENCODINGS = ("utf-8", "utf-8-sig", "utf8", "ascii", "us-ascii", "iso-8859-1")
+# A candidate is checked on arrival and again in its turn. These need no second process.
+_sound: deque[str] = deque(maxlen=4096)
 # Reads each file after a line with its size, and answers with one line: empty, or the error.
 _COMPILER = f"""
 import resource, sys
@@ -36,7 +40,8 @@ while size := sys.stdin.buffer.readline():
 
 def syntax_problems(files: Mapping[str, bytes]) -> dict[str, str]:
     """What is wrong with each file that does not compile."""
-    if not files:
+    digest = Bundle(files).digest
+    if not files or digest in _sound:
         return {}
     try:
         child = subprocess.run(
@@ -52,6 +57,8 @@ def syntax_problems(files: Mapping[str, bytes]) -> dict[str, str]:
     elif child.returncode:
         raise PlatformFault(f"the syntax check ended with {child.returncode}: {child.stderr!r}")
     problems = {p: a or _odd_encoding(files[p]) for p, a in zip(files, answers, strict=False)}
+    if not any(problems.values()):
+        _sound.append(digest)
     return {path: problem for path, problem in problems.items() if problem}
 
 
