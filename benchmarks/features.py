@@ -5,10 +5,10 @@ import tempfile
 from pathlib import Path
 
 import httpx
-
 from benchmarks.rig import sandgate
 from benchmarks.stack import running, skill
 from benchmarks.timing import LANES, command, jsonl, seconds, spread, write
+
 from sandgate import load_active
 from sandgate.home import token_file
 from sandgate.host.setup import prepare

@@ -30,6 +30,7 @@ _EXIT_CODES |= {"queued": 3, "evaluating": 3, "set_aside": 3}
 _NEXT = {
     "waiting": "`sandgate approve {id}` promotes it; `sandgate decline {id}` does not.",
     "stale": "`sandgate reevaluate {id}` gates it on the active version.",
+    "rolled_back": "`sandgate reevaluate {id}` gates it again.",
     "set_aside": "`sandgate reevaluate {id}` tries it again.",
 }
 
@@ -214,11 +215,13 @@ def _table(found: list[CandidateSummary]) -> None:
         (c.id, short_time(c.created_at), c.project, c.state, _cut(c.headline or c.kind, 36))
         for c in found
     ]
-    # The state already says which it is.
-    gists = (re.sub("^(Passed|Rejected): ", "", c.summary or c.stage or "") for c in found)
-    verdicts = [_cut(gist, 60) for gist in gists]
     header = ("ID", "SUBMITTED", "PROJECT", "STATE", "CHANGE", "VERDICT")
-    table(header, [(*row, verdict) for row, verdict in zip(rows, verdicts, strict=True)])
+    table(header, [(*row, gist(c, 60)) for row, c in zip(rows, found, strict=True)])
+
+
+def gist(brief: CandidateSummary, width: int) -> str:
+    """The verdict for a table, whose state column already says whether it is a pass."""
+    return _cut(re.sub("^(Passed|Rejected): ", "", brief.summary or brief.stage or ""), width)
 
 
 def _cut(text: str, width: int) -> str:

@@ -1,11 +1,13 @@
 """`sandgate demo`."""
 
+import contextlib
 import os
 import shutil
 import sys
 import time
 from collections.abc import Sequence
 from itertools import count
+from typing import Any
 
 import click
 
@@ -18,7 +20,15 @@ def demo(as_json: bool) -> None:
     """Take an example from diagnosis to rollback, through the API, Redis, workers and Docker.
 
     Starts the stack if it is not up, and leaves it up, with one candidate waiting for you.
+    With --json, the story goes to standard error.
     """
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        result = _play()
+    if as_json:
+        print_json(result)
+
+
+def _play() -> dict[str, Any]:
     from sandgate import demo as script
     from sandgate.client import Client
     from sandgate.home import token_file
@@ -38,9 +48,6 @@ def demo(as_json: bool) -> None:
     stage = script.Stage(
         lambda text: say(f"\n{next(steps)}. {text}", bold=True), say, rows, waiting
     )
-    if as_json:
-        stage = script.Stage(lambda _: None, lambda _: None, lambda *_: None, waiting)
-
     prepare_for_workers()
     started = time.monotonic()
     running = stack.up(settings, stack.cores())
@@ -51,15 +58,13 @@ def demo(as_json: bool) -> None:
         result = script.run(client, stage)
     seconds, candidate = time.monotonic() - started, result["waiting"]["id"]
     url, token = f"{running.address}/console/candidates/{candidate}", token_file("operator")
-    if as_json:
-        print_json(result | {"review_url": url, "token_file": str(token), "seconds": seconds})
-        return
     say(f"\nDone in {seconds:.0f} s. The code candidate waits for you.", bold=True, fg="green")
     say(f"  Review it:     {url}")
     say(f"  Sign in with:  the token in {token}")
     say(f"  Or here:       {_command()} show {candidate[:8]}")
     say(f"  Its story:     {_command()} why {candidate[:8]}")
     say(f"  To stop:       {_command()} down")
+    return result | {"review_url": url, "token_file": str(token), "seconds": seconds}
 
 
 def _command() -> str:

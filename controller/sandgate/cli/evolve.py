@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from sandgate.cli.candidates import gist, show_review
 from sandgate.cli.terminal import json_option, print_json, say, table, warn
 from sandgate.home import home
 from sandgate_sandbox.errors import BadInput
@@ -121,6 +122,8 @@ def _proposer(only: str | None, models: Sequence[Any], trusted: bool) -> Propose
 def _place(given: str | None, approve: str | None) -> Iterator[_Place]:
     folder = Path(given or ".")
     if os.path.isfile(folder / "sandgate.toml") or os.sep in (given or "") or folder.is_file():
+        if given == folder.name:  # which may be the name of a controller's project too
+            say(f"Working on the folder {given}/, with no controller.", err=True)
         with _on_folder(folder, approve) as place:
             yield place
         return
@@ -174,7 +177,7 @@ def _show_cycle(place: _Place, number: int, report: CycleReport) -> None:
         say(" ".join(line.split()))
     if report.candidates:
         rows = [
-            (each.id[:8], headline(each), each.state, place.status(each.id).summary)
+            (each.id[:8], headline(each), each.state, gist(place.status(each.id), 80))
             for each in report.candidates
         ]
         table(("ID", "CHANGE", "STATE", "VERDICT"), rows)
@@ -183,8 +186,6 @@ def _show_cycle(place: _Place, number: int, report: CycleReport) -> None:
 
 def _show_end(place: _Place, campaign: Campaign, given: str, as_json: bool) -> None:
     import json
-
-    from sandgate.cli.candidates import show_review
 
     manifest, last = place.active().manifest, campaign.cycles[-1] if campaign.cycles else None
     waiting = last.selected if last and last.status == "SUCCESS_NEEDS_APPROVAL" else None

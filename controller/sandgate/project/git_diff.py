@@ -71,7 +71,7 @@ def _applied(
         old, new = (path and path.removeprefix(prefix) for path in (entry.old, entry.new))
         for path in filter(None, (entry.old, entry.new)):
             if not path.startswith(prefix) or (old and old not in files and old not in result):
-                hint = near_miss(old or "", files)
+                hint = near_miss(old or "", files) or "; `git diff -- FOLDER` leaves it out"
                 raise BadInput(f"{source}: {path} is not a file of the agent{hint}")
         if new and new != old and result.get(new, files.get(new)) is not None:
             raise BadInput(f"{source}: adds {entry.new}, which the agent already has")

@@ -58,6 +58,7 @@ def test_one_user_submits_a_folder_then_approves_and_rolls_back(stack, run, tmp_
         f"rollback  doubler  operator  {added['active_id']} a mistake"
         in run(stack, "ledger", "doubler", "--limit", "1")[1]
     )
+    assert f"sandgate reevaluate {short}" in run(stack, "show", short)[1]
     code, again = run(stack, "reevaluate", short, "--json")
     assert (code, again["origin_id"]) == (0, sent["id"])
     assert run(stack, "decline", again["id"], "-m", "no")[0] == 0

@@ -3,6 +3,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 from commands import sandgate
@@ -42,19 +43,21 @@ def course(campaign):
 
 def test_campaign_lifts_an_example_with_no_model_and_ends_the_same_after_a_kill(tmp_path):
     words, home = (EXAMPLES / "alerts", "--cycles", "3"), tmp_path / "killed"
-    calm = evolve(tmp_path / "calm", *words)
+    command = [sys.executable, "-m", "sandgate", "evolve", *words]
+    with ThreadPoolExecutor() as beside:
+        undisturbed = beside.submit(evolve, tmp_path / "calm", *words)
+        with subprocess.Popen(command, env=environment(home), stdout=subprocess.DEVNULL) as first:
+            try:
+                until(lambda: len(stored(home, "SELECT id FROM candidates")) > 3, 200)
+            finally:
+                first.kill()
+        resumed, calm = evolve(home, *words), undisturbed.result()
+
     assert [cycle["status"] for cycle in calm["cycles"]] == ["SUCCESS"] * 3
     query = "SELECT parent_success, success FROM versions WHERE kind != 'base' ORDER BY created_at"
     gains = stored(tmp_path / "calm", query)
     assert len(gains) == 3 and gains[0][0] < 0.3 < gains[0][1] < gains[1][1] < 0.95 < gains[2][1]
-
-    command = [sys.executable, "-m", "sandgate", "evolve", *words]
-    with subprocess.Popen(command, env=environment(home), stdout=subprocess.DEVNULL) as first:
-        try:
-            until(lambda: len(stored(home, "SELECT id FROM candidates")) > 3, 200)
-        finally:
-            first.kill()
-    assert course(evolve(home, *words)) == course(calm)
+    assert course(resumed) == course(calm)
     assert len(stored(home, "SELECT id FROM candidates")) == 9
 
 
@@ -62,7 +65,9 @@ def test_on_a_folder_a_person_still_decides(tmp_path):
     folder = loop_project(tmp_path / "a project")
     first = evolve(tmp_path, folder, "--cycles", "5")
     assert (len(first["cycles"]), first["effective_patch"]) == (1, {})
-    done = sandgate("evolve", folder, "--approve", first["waiting"][:8], env=environment(tmp_path))
+    words = ("evolve", folder.name, "--approve", first["waiting"][:8])
+    done = sandgate(*words, env=environment(tmp_path), cwd=tmp_path)
+    assert "Working on the folder" in done.stderr
     assert "NOTHING_TO_FIX" in done.stdout and '{"agent.params.reach": 8}' in done.stdout
 
 

@@ -65,7 +65,7 @@ def test_git_diff_and_edited_folder_both_give_the_edited_agent(folder, source):
             lambda a: write(a, {"skill.py": RIGHT, "../cases.jsonl": ""}),
             "cases.jsonl is not a file",
         ),
-        (lambda a: write(a, {"skill.py": RIGHT, "../new.py": "x"}), "new.py is not a file"),
+        (lambda a: write(a, {"skill.py": RIGHT, "../new.py": "x"}), "new.py is not a.*git diff --"),
         (lambda a: (a / "link").symlink_to("skill.py"), "not binaries or links"),
         (lambda a: (a / "w.bin").write_bytes(b"\0\1"), "not binaries or links"),
         (lambda a: None, "is empty"),
