@@ -27,7 +27,7 @@ from sandgate_sandbox.scripts import run_script
 MAX_STRIKES = 3
 FIRST_BACKOFF_SECONDS = 0.25
 MAX_BACKOFF_SECONDS = 10.0
-SWEEP_GAP_SECONDS = 0.005  # between two writes of a sweep, so that others get theirs
+SWEEP_GAP_SECONDS = 0.02  # between two writes of a sweep, so that others get theirs
 _WITHDRAWN = ("cancelled", "stale")
 
 log = logging.getLogger(__name__)
@@ -39,17 +39,15 @@ class Evaluator:
         self._jobs: dict[int, _Job] = {}
         self._scheduler = Background("scheduler", self._schedule)
         context.changes.subscribe(moves.QUEUE, self._scheduler.wake)
-        self._sweeper = Background("sweeper", self._sweep, gap=SWEEP_GAP_SECONDS)
-        context.changes.subscribe(moves.OUTDATED, self._sweeper.wake)
+        self._swept = False
+        context.changes.subscribe(moves.OUTDATED, self._sweep_again)
 
     def start(self) -> None:
-        self._sweeper.start()
         self._scheduler.start()
 
     def stop(self, drain_seconds: float = 0) -> None:
         """Start nothing new, and let running work finish for a while. The rest resumes later."""
         self._scheduler.stop()
-        self._sweeper.stop()
         deadline = time.monotonic() + drain_seconds
         for job in self._jobs.values():
             while job.is_alive() and len(self._context.lanes) and time.monotonic() < deadline:
@@ -59,21 +57,34 @@ class Evaluator:
         for job in self._jobs.values():
             job.join()
 
-    def _sweep(self) -> None:
-        """Mark some more of what is outdated. If that is not all, `outdate` wakes this again."""
-        with self._context.db.write() as tx:
-            for head in projects.heads(tx):
-                moves.outdate(self._context, tx, head.name)
+    def _sweep_again(self) -> None:
+        self._swept = False
+        self._scheduler.wake()
+
+    def _sweep(self) -> set[str]:
+        """Mark some more of what is outdated. Returns the projects where that was not all."""
+        context = self._context
+        self._swept = True
+        try:
+            with context.db.write() as tx:
+                behind = {h.name for h in projects.heads(tx) if moves.mark_stale(context, tx, h)}
+        except Exception:
+            self._swept = False
+            raise
+        if behind:
+            self._swept = False
+        return behind
 
     def _schedule(self) -> float | None:
         self._jobs = {number: job for number, job in self._jobs.items() if not job.done}
         # A submission leaves its lane idle between stages, so each lane needs more than one.
         slots = 2 * len(self._context.lanes) + 2
-        backlog = False
+        backlog, behind = False, set() if self._swept else self._sweep()
         with self._context.db.read() as tx:
             oldest = {
                 head.name: candidates.oldest_submissions(tx, head.name, slots + 1)
                 for head in projects.heads(tx)
+                if head.name not in behind
             }
         for numbers in oldest.values():
             backlog |= len(numbers) > slots
@@ -82,6 +93,8 @@ class Evaluator:
                     job = _Job(self._context, number)
                     job.start()
                     self._jobs[number] = job
+        if behind:
+            return SWEEP_GAP_SECONDS
         return 1.0 if backlog else None  # new workers bring more slots
 
 
@@ -129,9 +142,9 @@ class _Job(threading.Thread):
             with context.db.write() as tx:
                 # Tries and results are stored, so the rest end the same without those that ended.
                 together = candidates.where(tx, submission=self._submission)[::-1]
-                unfinished = [record for record in together if record.state in IN_PROGRESS]
-                if not (records := moves.still_current(context, tx, unfinished)):
-                    return
+                records = [record for record in together if record.state in IN_PROGRESS]
+                if not records or moves.why_stale(projects.get(tx, records[0].project), records[0]):
+                    return  # The sweep marks what is outdated.
                 for record in records:
                     if record.state == "queued":
                         moves.move(context, tx, record, "evaluating")

@@ -117,13 +117,18 @@ def outdate(context: Context, tx: sqlite3.Connection, project: str) -> None:
     This marks the first few, and the evaluator's sweep the rest. Until then, whatever would take
     a candidate further asks `why_stale`.
     """
-    head, room = projects.get(tx, project), STALE_AT_ONCE
+    if mark_stale(context, tx, projects.get(tx, project)):
+        context.changes.after_commit(OUTDATED)
+
+
+def mark_stale(context: Context, tx: sqlite3.Connection, head: projects.Head) -> bool:
+    """Returns whether there may be more."""
+    room = STALE_AT_ONCE
     for state in reversed(lifecycle.OPEN):  # those that people look at come first
         found = candidates.outdated(tx, head, state, room)
         still_current(context, tx, found)
         room -= len(found)
-    if not room:
-        context.changes.after_commit(OUTDATED)
+    return not room
 
 
 def still_current(

@@ -1,10 +1,9 @@
 """Versions: which is active, which was at a given time, and how it came about."""
 
 import sqlite3
-from collections.abc import Sequence
 from datetime import datetime
+from functools import lru_cache
 from itertools import takewhile
-from typing import Any
 
 from sandgate.errors import NotFound
 from sandgate.rules.patches import effective_patch
@@ -19,6 +18,7 @@ from sandgate.views.projects import Active, Ancestor, Lineage, Manifest, Version
 class Registry:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._lineage = lru_cache(32)(self._read_lineage)  # what led to a version never changes
 
     def version(
         self, caller: Identity, project: str, version_id: str, *, contents: bool = False
@@ -36,16 +36,16 @@ class Registry:
             if (entry := ledger.active_at(tx, head.name, time)) is None:
                 raise NotFound(f"nothing was active at {time}; {head.name} began {head.created_at}")
             version = _version(tx, head.name, entry.details["version_id"], contents)
-            descent = list(versions.descent(tx, version.id))
             revision, digest = projects.revision_at(tx, head.name, time)
+        lineage = self._lineage(head.name, version.id)
         manifest = Manifest(
             project=head.name,
             project_revision=revision,
             project_digest=digest,
             version_id=version.id,
             agent_digest=version.agent_digest,
-            lineage=[each.id for each in reversed(descent)],
-            effective_patch=_since_base(descent),
+            lineage=[each.id for each in lineage.versions],
+            effective_patch=lineage.effective_patch,
             activated_at=entry.time,
             activated_by=entry.actor,
             ledger_seq=entry.seq,
@@ -55,16 +55,24 @@ class Registry:
     def lineage(self, caller: Identity, project: str) -> Lineage:
         with self._context.db.read() as tx:
             head = projects.get(tx, project)
-            descent = list(versions.descent(tx, head.active_id))
+        lineage = self._lineage(head.name, head.active_id)
+        if caller.role in access.REVIEWERS:
+            return lineage
+        hidden = [each.model_copy(update={"success": None}) for each in lineage.versions]
+        return lineage.model_copy(update={"versions": hidden})
+
+    def _read_lineage(self, project: str, version_id: str) -> Lineage:
+        with self._context.db.read() as tx:
+            descent = list(versions.descent(tx, version_id))
         ancestors, as_parent = [], None
         for version in descent:
             # A base version was never gated, and has a figure once a child was compared with it.
             success = as_parent if version.success is None else version.success
-            shown = {"success": success if caller.role in access.REVIEWERS else None}
-            ancestors.append(Ancestor.model_validate(vars(version) | shown))
+            ancestors.append(Ancestor.model_validate(vars(version) | {"success": success}))
             as_parent = version.parent_success
-        patch = _since_base(descent)
-        return Lineage(project=head.name, versions=ancestors[::-1], effective_patch=patch)
+        since_base = [each.patch for each in takewhile(lambda v: v.kind != "base", descent)]
+        patch = effective_patch(reversed(since_base))
+        return Lineage(project=project, versions=ancestors[::-1], effective_patch=patch)
 
 
 def _version(tx: sqlite3.Connection, project: str, version_id: str, contents: bool) -> Version:
@@ -72,8 +80,3 @@ def _version(tx: sqlite3.Connection, project: str, version_id: str, contents: bo
     if contents:
         version.contents = dict(blobs.get_bundle(tx, version.files).files)
     return version
-
-
-def _since_base(descent: Sequence[versions.Version]) -> dict[str, Any]:
-    changes = list(takewhile(lambda version: version.kind != "base", descent))
-    return effective_patch(version.patch for version in reversed(changes))
