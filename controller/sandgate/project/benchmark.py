@@ -91,7 +91,7 @@ def too_small(benchmark: Benchmark, alpha: float) -> str | None:
         return None
     return (
         f"the benchmark is too small for any candidate to pass: at alpha = {alpha:g} a candidate "
-        f"must win at least {need} validation instances, and there are only {have}"
+        f"must win at least {need} validation instances, and it has {have}"
     )
 
 

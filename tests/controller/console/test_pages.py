@@ -11,7 +11,7 @@ from sandgate.store import backlog, candidates
 from sandgate_sandbox.audit.report import Audit, Control
 from sandgate_sandbox.policy import load_policy
 from sandgate_sandbox.queue.fleet import Fleet
-from stack import SKILL, Stack, reach, until
+from stack import SKILL, Stack, reach, until, write_project
 from visitor import Tags, Visitor, form, words
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -56,6 +56,16 @@ def test_a_review_has_all_the_evidence_and_a_worse_instance_opens_beside_its_par
     assert ends == pytest.approx([effect.low, effect.high], abs=0.001)
     [address] = re.findall(r'href="([^"]*trace[^"]*)"', page.text)
     assert "0, differs double(2)-> 4 double(2)-> -1" in words(operator.http.get(address))
+
+
+def test_a_review_says_when_the_parent_never_ran(shared_stack, operator, tmp_path):
+    folder = write_project(tmp_path, "never-ran", cases=6)
+    (folder / "agent/skill.py").write_text(f"raise OSError({HOSTILE!r})")
+    name = shared_stack.client.add_project(folder).name
+    fix = reach(6, kind="skill", files={"skill.py": SKILL})
+    page = operator.get(f"candidates/{shared_stack.gate(fix, project=name).id}")
+    assert re.search(r"parent met an error on every instance.*OSError.*<U\+202E>", words(page))
+    assert "<img src=x" not in page.text
 
 
 def test_a_stale_page_can_neither_approve_nor_roll_back(shared_stack, own_project, operator):
