@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from sandgate.cli.terminal import json_option, print_json, say, warn
+from sandgate.text import counted
 
 # Kind -> its example, and the example's candidate that passes.
 KINDS = {
@@ -69,7 +70,7 @@ def init(folder: Path, kind: str, collect: bool, as_json: bool) -> None:
     for path in written:
         say(f"Wrote {folder / path}")
     for path, count in tests.items():
-        say(f"Listed {count} tests in {folder / path}")
+        say(f"Listed {counted(count, 'test')} in {folder / path}")
     warn(*notes)
     if project.benchmark.shares_process:
         wins = fewest_pairs(project.settings.evolution.alpha)

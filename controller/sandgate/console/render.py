@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from sandgate.console import diffs
 from sandgate.service import access
-from sandgate.text import visible
+from sandgate.text import counted, visible
 
 ROOT = "/console"
 _FOLDER = Path(__file__).parent
@@ -68,12 +68,8 @@ def _ago(time: str) -> str:
     seconds = (datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()
     for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
         if seconds >= size:
-            return f"{_count(int(seconds // size), unit)} ago"
+            return f"{counted(int(seconds // size), unit)} ago"
     return "just now"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _signed(number: float, style: str = ".1f") -> str:
@@ -96,7 +92,7 @@ _templates.globals |= {
 _templates.filters |= {
     "ago": _ago,
     "code": diffs.marked,
-    "counted": _count,
+    "counted": counted,
     "cut": _cut,
     "json": lambda value: json.dumps(value, ensure_ascii=False),
     "percent": "{:.1%}".format,

@@ -14,6 +14,7 @@ from sandgate.project.instances import question
 from sandgate.project.reading import MIB, near_miss, parse_jsonl, read_bytes
 from sandgate.project.settings import SETTINGS_FILE, Settings, parse_settings
 from sandgate.project.state import AgentState, module_of
+from sandgate.rules.approval import critical_hits
 from sandgate.rules.patches import leaves
 from sandgate.rules.scope import ALWAYS_PROTECTED, STRAY, matching, overlaps
 from sandgate_sandbox.errors import BadInput
@@ -63,7 +64,8 @@ class Project:
         named += [f"/{name}" for name in withheld if not any(under(path, name) for path in own)]
         if any(module_of(path) == self.base.agent.entry and matching(path, named) for path in own):
             named.append("agent.entry")  # or calls could be led around the protected module
-        return tuple(named)
+        artifacts = self.base.config.get("artifacts", {}).items()  # and so around a protected file
+        return (*named, *(f"agent.artifacts.{n}" for n, path in artifacts if matching(path, named)))
 
     def trial(self, state: AgentState, benchmark: Benchmark | None = None) -> Trial:
         benchmark = benchmark or self.benchmark
@@ -78,15 +80,20 @@ class Project:
         files = self.base.bundle.files
         if not files:
             found.append("the agent has no file yet, so the base version solves nothing")
-        dotted = [path for path, _ in leaves({"agent": dict(self.base.config)})]
+        present = [path for path, _ in leaves({"agent": dict(self.base.config)})]
         absent = AgentConfig.model_fields.keys() - self.base.config.keys()
-        dotted += [*ALWAYS_PROTECTED, *(f"agent.{table}" for table in absent)]
+        dotted = [*present, *ALWAYS_PROTECTED, *(f"agent.{table}" for table in absent)]
         for name in settings.evolution.protected:
             if not any(overlaps(path, name) for path in dotted) and not any(
                 matching(path, self._spellings([name])) for path in files
             ):
                 hint = near_miss(name, [*dotted, *files])
                 found.append(f"evolution.protected: {name!r} names no setting or file yet{hint}")
+        dotted = [*present, *(module_of(path) for path in files if path.endswith(".py"))]
+        for name in settings.evolution.critical_components:
+            if not any(critical_hits([name], dotted, list(files), settings.agent.source)):
+                hint = near_miss(name, [*dotted, *files, *settings.agent.params])
+                found.append(f"evolution.critical_components: {name!r} names nothing yet{hint}")
         return list(filter(None, found))
 
     def check_callable(self, state: AgentState) -> None:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from sandgate.project.candidate import Candidate
-from sandgate.rules.patches import apply_patch, changes, flatten
+from sandgate.rules.patches import apply_patch, changes
 from sandgate_sandbox.errors import BadInput
 from sandgate_sandbox.work import Agent, Bundle
 
@@ -98,13 +98,6 @@ def touched(state: AgentState, candidate: Candidate) -> Touched:
 
 def module_of(path: str) -> str:
     return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-
-
-def referenced_artifacts(candidate: Candidate) -> list[str]:
-    """The digests that must be uploaded before this candidate is submitted."""
-    patch = flatten(candidate.patch)
-    values = [value for path, value in patch.items() if path.startswith("agent.artifacts.")]
-    return list(filter(None, map(artifact_digest, values)))
 
 
 def _fetched(digest: str, artifacts: Artifacts) -> bytes:

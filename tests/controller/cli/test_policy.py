@@ -1,16 +1,10 @@
 import json
 
 import pytest
-from click.testing import CliRunner
 
-from commands import sandgate
-from sandgate.cli.policy import policy
+from commands import invoke, sandgate
 from sandgate.home import home
 from sandgate_sandbox import controls
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(policy, list(map(str, arguments)), catch_exceptions=False)
 
 
 @pytest.fixture
@@ -34,7 +28,7 @@ def test_the_audit_holds_with_evidence_and_is_kept():
 def test_a_failed_control_fails_the_command_and_a_draft_is_not_kept(draft, monkeypatch):
     original = controls.candidate_config
     monkeypatch.setattr(controls, "candidate_config", lambda *a: original(*a) | {"User": "65534:0"})
-    done = invoke("audit", draft('extends = "strict"', "strict"), "--markdown")
+    done = invoke("policy", "audit", draft('extends = "strict"', "strict"), "--markdown")
     assert done.exit_code == 1
     assert [line.split(" | ")[0] for line in done.stdout.splitlines() if "| NO |" in line] == [
         "| probe: not root"
@@ -43,24 +37,26 @@ def test_a_failed_control_fails_the_command_and_a_draft_is_not_kept(draft, monke
 
 
 def test_show_gives_what_is_inherited_however_the_file_was_saved(draft):
-    shown = json.loads(invoke("show", draft('\ufeff\r\nextends = "strict"\r\n'), "--json").stdout)
+    shown = json.loads(
+        invoke("policy", "show", draft('\ufeff\r\nextends = "strict"\r\n'), "--json").stdout
+    )
     assert (shown["limits"]["processes"], shown["runtime"]) == (1, "runc")
-    assert "socket*" in invoke("show", "strict").stdout
-    assert "gvisor" in invoke("show").stdout
+    assert "socket*" in invoke("policy", "show", "strict").stdout
+    assert "gvisor" in invoke("policy", "show").stdout
 
 
 def test_lint_reports_every_file_and_fails_on_an_error(draft):
     bad = draft('extends = "default"\n[syscalls.allow]\nmore = ["ptrace"]')
-    done = invoke("lint", bad, "strict")
+    done = invoke("policy", "lint", bad, "strict")
     assert done.exit_code == 1
     assert "no policy can allow ptrace" in done.stdout
     assert "strict: ok" in done.stdout
-    assert invoke("lint").exit_code == 0
+    assert invoke("policy", "lint").exit_code == 0
 
 
 def test_diff_can_stop_a_change_that_loosens():
-    assert invoke("diff", "default", "strict", "--check").exit_code == 0
-    done = invoke("diff", "strict", "default", "--check", "--json")
+    assert invoke("policy", "diff", "default", "strict", "--check").exit_code == 0
+    done = invoke("policy", "diff", "strict", "default", "--check", "--json")
     assert (done.exit_code, json.loads(done.stdout)["loosens"]) == (1, True)
 
 

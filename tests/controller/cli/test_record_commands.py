@@ -4,10 +4,9 @@ import json
 import shlex
 
 import pytest
-from click.testing import CliRunner
 
+from commands import invoke
 from receivers import free_port, mail_receiver, webhook_receiver
-from sandgate.cli import sandgate
 from sandgate.client import Client
 from sandgate.errors import Unauthenticated
 from sandgate_sandbox.errors import PlatformFault
@@ -15,10 +14,7 @@ from stack import reach
 
 
 def run(stack, line):
-    environment = {"SANDGATE_HOME": str(stack.home)}
-    result = CliRunner().invoke(
-        sandgate, shlex.split(line), env=environment, catch_exceptions=False
-    )
+    result = invoke(*shlex.split(line), env={"SANDGATE_HOME": str(stack.home)})
     assert result.exit_code == 0, result.output
     return result.stdout
 

@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from click.testing import CliRunner
 
-from sandgate.cli import sandgate
+from commands import invoke
+from sandgate_sandbox.errors import BadInput
 
 
 @pytest.mark.parametrize(
@@ -20,17 +20,17 @@ from sandgate.cli import sandgate
     ],
 )
 def test_a_guess_leads_to_the_right_command(words, code, said):
-    done = CliRunner().invoke(sandgate, words)
+    done = invoke(*words.split())
     assert (done.exit_code, said in done.output) == (code, True), done.output
 
 
 def test_a_usage_error_is_still_one_json_document(monkeypatch):
     monkeypatch.setattr("sys.argv", ["sandgate", "check", "--json"])
-    done = CliRunner().invoke(sandgate, "check --json")
+    done = invoke("check", "--json")
     assert json.loads(done.stdout)["error"]["exit_code"] == done.exit_code == 2
 
 
 def test_a_candidate_named_before_its_project_is_told_the_order(tmp_path):
     (candidate := tmp_path / "c.json").write_text("{}")
-    done = CliRunner().invoke(sandgate, ["check", str(candidate), "."])
-    assert f"sandgate check PROJECT_DIR {candidate}" in str(done.exception)
+    with pytest.raises(BadInput, match=r"sandgate check PROJECT_DIR .*c\.json"):
+        invoke("check", candidate, ".")

@@ -113,3 +113,18 @@ def test_project_may_start_with_no_agent_but_not_with_a_misplaced_one(tmp_path):
     write(tmp_path, {"agents/skill.py": ""})
     with pytest.raises(BadInput, match=r"agents/skill\.py is not in it"):
         read_project(tmp_path)
+
+
+def test_mistyped_critical_component_does_not_skip_a_person_in_silence():
+    names = '["gian", "gain", "skill", "agent/skill.py"]'
+    project = project_of(
+        adder(f"[agent.params]\ngain = 1\n[evolution]\ncritical_components = {names}")
+    )
+    [warning] = project.warnings()
+    assert "'gian' names nothing yet (did you mean 'gain'?)" in warning
+
+
+def test_artifact_cannot_be_pointed_away_from_a_protected_file():
+    settings = '[agent.artifacts]\na = "a.bin"\nb = "b.bin"\n[evolution]\nprotected = ["a.bin"]'
+    project = project_of(adder(settings) | {"agent/a.bin": "1", "agent/b.bin": "2"})
+    assert [name for name in project.protected if "artifacts" in name] == ["agent.artifacts.a"]
