@@ -49,11 +49,11 @@ def audit(policy: Policy) -> Audit:
 def isolation(policy: Policy, image: str) -> list[Control]:
     """Under the policy as written: what the engine applied, what is in reach, what is left."""
     with canaries() as planted, _Bench(policy, image) as bench:
-        found = bench.findings("look", planted)
+        files = bench.findings("files", policy.limits.open_files)
         with engine_call("the engine did not show its containers"):
             inspected = map(bench.api.inspect_container, bench.pair.container_ids())
             applied = read_back(policy, bench.api.inspect_image(image), *inspected)
-        found += bench.findings("files", policy.limits.open_files)
+        found = bench.findings("look", planted) + files
         return applied + found + bench.findings("leave") + bench.findings("find")
 
 
