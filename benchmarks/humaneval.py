@@ -1,6 +1,7 @@
 """HumanEval beside the peers, and `sandgate eval` as its input grows."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,9 @@ from benchmarks import stack
 from benchmarks.rig import sandgate
 from benchmarks.timing import LANES, PROBLEMS, command, jsonl, sample, samples, spread
 from human_eval.data import HUMAN_EVAL
+
+from sandgate.host import private_engine
+from sandgate_sandbox import engine
 
 HERE = Path(__file__).parent
 SAMPLES = 1640
@@ -45,6 +49,8 @@ def _eval(folder, rows):
 def peers(rounds):
     """Samples a second. Each round runs every tool once, so a slow spell hits them all."""
     rates = defaultdict(list)
+    if private_engine.is_ours(engine.connect()):  # the peers would not find it
+        os.environ["DOCKER_HOST"] = private_engine.url()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         python, file = _install_peers(folder / "peers"), folder / "samples.jsonl"
