@@ -43,7 +43,7 @@ def seconds(function, *args, **kwargs):
 
 
 def command(arguments, expect=0):
-    """Run a command to its end. Return its seconds, output, and peak memory in MB."""
+    """Run a command to its end. Return its seconds, output, and peak MB (never below our own)."""
     started = time.perf_counter()
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
         output = child.stdout.read()
