@@ -23,7 +23,7 @@ T = TypeVar("T")
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def until(condition: Callable[[], T | None], what: str, seconds: float = 90) -> T:
+def until(condition: Callable[[], T | None], what: str = "a condition", seconds: float = 90) -> T:
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:

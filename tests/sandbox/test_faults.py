@@ -2,12 +2,12 @@
 
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from benchmarks.rig import until
 from docker.errors import APIError
 
 from sandgate_sandbox import controls, engine
@@ -27,14 +27,6 @@ def api():
         yield api
 
 
-def eventually(find):
-    deadline = time.monotonic() + 90
-    while not (found := find()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
-
-
 def owned(api, label):
     return {
         c["Id"] for c in api.containers(all=True, filters={"label": f"{controls.LABEL}={label}"})
@@ -51,7 +43,11 @@ def busy(api, label, but=()):
                 if judge and len(api.top(container)["Processes"]) > 1:
                     return {"judge": judge[0].removesuffix(":ro"), "candidate": container}
 
-    return eventually(find)
+    return until(find)
+
+
+def release(api, pair):
+    api.exec_start(api.exec_create(pair["candidate"], ["mkdir", "/tmp/go"]), detach=True)
 
 
 @pytest.mark.parametrize("victim", ["candidate", "judge"])
@@ -64,8 +60,18 @@ def test_a_container_killed_from_outside_is_retried_and_not_scored(api, victim):
         first = busy(api, owner(), before)
         api.kill(first[victim])
         second = busy(api, owner(), {*before, *first.values()})
-        api.exec_start(api.exec_create(second["candidate"], ["mkdir", "/tmp/go"]), detach=True)
+        release(api, second)
         assert [result.status for result in results.result(90)] == ["ok"]
+
+
+def test_a_result_does_not_wait_for_the_end_of_a_slow_instance_after_it(api, lane):
+    before = owned(api, owner())
+    policy = SMALL.with_limits(wall_seconds=30)
+    run(lane, "", policy)  # in warm containers, results come quickly enough to be held back
+    results = lane.run(Trial(policy, Judge("call"), RUNNER), [snippet(""), snippet(WAITS)], 60)
+    assert next(results).status == "ok"
+    release(api, busy(api, owner(), before))
+    assert [result.status for result in results] == ["ok"]
 
 
 def test_a_dead_sandbox_is_a_platform_fault_and_not_a_timeout_or_a_pass(api, lane):
@@ -149,11 +155,11 @@ def test_no_container_or_volume_outlives_a_killed_worker(api):
             mine = {"label": f"{controls.LABEL}={label}"}
             worker.stdout.readline()
             busy(api, label)
-            eventually(lambda: len(api.containers(filters=mine)) == 3)  # with the spare
+            until(lambda: len(api.containers(filters=mine)) == 3)  # with the spare
             assert len(api.volumes(filters=mine)["Volumes"]) == 1
         finally:
             worker.kill()
-    eventually(lambda: not owned(api, label) and not api.volumes(filters=mine)["Volumes"])
+    until(lambda: not owned(api, label) and not api.volumes(filters=mine)["Volumes"])
 
 
 def test_a_sweep_takes_only_what_a_dead_process_of_ours_left(api, lane):

@@ -13,7 +13,8 @@ from typing import Any, NoReturn
 from sandgate_sandbox.guest import codec, wire
 from sandgate_sandbox.guest.shield import BadAction, Shield
 
-_CHECK_CLOCK_EVERY = struct.pack("ll", 0, 50_000)
+_SLOW_SECONDS = 0.05
+_CHECK_CLOCK_EVERY = struct.pack("ll", 0, int(_SLOW_SECONDS * 1e6))
 
 
 class Failure(BaseException):
@@ -33,7 +34,9 @@ class Link:
         limits: Mapping[str, Any],
         judge: Mapping[str, Any],
         chat: Callable[[bytes], Mapping[str, Any]],
+        on_slow: Callable[[], None],
     ) -> None:
+        """`on_slow` is called once the instance turns out long: nothing should wait for its end."""
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
             end.setsockopt(socket.SOL_SOCKET, option, _CHECK_CLOCK_EVERY)
         self.chat = chat
@@ -47,6 +50,7 @@ class Link:
         self._limit = limits["message_kib"] * 1024
         self._reader = wire.Reader(self._read, self._limit)
         self._deadline = 0.0
+        self._on_slow, self._slow_at = on_slow, time.monotonic() + _SLOW_SECONDS
         self._trace: list[bytes] = []
         self._trace_room: int = judge["trace"].get("max_bytes", 1 << 20)
 
@@ -142,8 +146,15 @@ class Link:
         self._record(b'{"chat":%b,"reply":%b}\n', payload, codec.encode(answer["text"]))
         return b"M", answer["text"].encode(errors="replace")
 
+    def _in_time(self) -> bool:
+        now = time.monotonic()
+        if now > self._slow_at:
+            self._slow_at = math.inf
+            self._on_slow()
+        return now < self._deadline
+
     def _read(self, size: int) -> bytes:
-        while time.monotonic() < self._deadline:
+        while self._in_time():
             try:
                 return self._socket.recv(size)
             except BlockingIOError:
@@ -151,7 +162,7 @@ class Link:
         self.fail("wall_limit", "")
 
     def _write(self, data: bytes | memoryview) -> None:
-        while time.monotonic() < self._deadline:
+        while self._in_time():
             try:
                 sent = self._socket.send(data)
             except BlockingIOError:

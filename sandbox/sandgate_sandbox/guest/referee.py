@@ -44,12 +44,15 @@ class Outbox:
     def put(self, tag: bytes, payload: bytes = b"") -> None:
         os.write(self._file, wire.frame(tag, payload))
         if tag != b"R" or time.monotonic() - self._flushed > _FLUSH_SECONDS:
-            data = memoryview(os.pread(self._file, os.fstat(self._file).st_size, 0))
-            os.ftruncate(self._file, 0)
-            os.lseek(self._file, 0, os.SEEK_SET)
-            while data:
-                data = data[os.write(self._stream, data) :]
-            self._flushed = time.monotonic()
+            self.flush()
+
+    def flush(self) -> None:
+        data = memoryview(os.pread(self._file, os.fstat(self._file).st_size, 0))
+        os.ftruncate(self._file, 0)
+        os.lseek(self._file, 0, os.SEEK_SET)
+        while data:
+            data = data[os.write(self._stream, data) :]
+        self._flushed = time.monotonic()
 
 
 def main(settings: Data) -> None:
@@ -164,15 +167,16 @@ class Referee:
         with ours:
             with theirs:
                 socket.send_fds(self.supervisor, [b"s"], [theirs.fileno()])
-            link = Link(ours, self.limits, judge, self.ask_model)
+            link = Link(ours, self.limits, judge, self.ask_model, self.outbox.flush)
             signal.setitimer(signal.ITIMER_PROF, self.settings["judge_cpu_seconds"])
             found = judges.findings(self.scores[judge["digest"]], link, self.agent, instance)
             signal.setitimer(signal.ITIMER_PROF, 0)
             status, detail = link.failure or (found.get("status", "ok"), found.get("detail", ""))
             # If its socket closed, let the process end by itself, to learn how it did.
-            patience = max(0, link.wall_left)
-            if status == "exited" and not select.select([self.supervisor], [], [], patience)[0]:
-                status = "wall_limit"
+            if status == "exited":
+                self.outbox.flush()
+                if not select.select([self.supervisor], [], [], max(0, link.wall_left))[0]:
+                    status = "wall_limit"
             report = self.stop()
         limit, code, cpu, peak, clean, split = REPORT.unpack_from(report) if report else _STUCK
         output = report[REPORT.size :]

@@ -1,6 +1,5 @@
 import json
 import pickle
-import time
 import zlib
 from contextlib import closing
 from dataclasses import replace
@@ -16,12 +15,14 @@ from sandgate_sandbox.queue import channel, wire
 from sandgate_sandbox.queue.fleet import Fleet
 from sandgate_sandbox.work import Bundle, Instance, Judge
 
+PATIENT = Policy(**trial().policy.with_limits(wall_seconds=3600).model_dump() | {"name": "patient"})
+
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
     changes = [{"name": "a", "image": "sandgate/absent"}, {"name": "b", "runtime": "absent"}]
-    unusable = [Policy(**trial().policy.model_dump() | change) for change in changes]
-    with RedisServer(tmp_path_factory.mktemp("r")) as server, serving(server.url, also=unusable):
+    more = [PATIENT, *(Policy(**trial().policy.model_dump() | change) for change in changes)]
+    with RedisServer(tmp_path_factory.mktemp("r")) as server, serving(server.url, also=more):
         yield server.url
 
 
@@ -64,7 +65,7 @@ def test_a_worker_gives_the_results_of_a_local_lane(fleet, lanes):
 
 def test_a_worker_offers_no_policy_that_its_engine_cannot_run(fleet):
     [worker] = fleet.workers()
-    assert worker.policies == ["default"]
+    assert worker.policies == ["default", "patient"]
     assert "lacks the image" in worker.lacks["a"] and "lacks the runtime" in worker.lacks["b"]
 
 
@@ -123,12 +124,11 @@ def test_a_damaged_bundle_is_not_run_but_sent_again_and_then_cached(fleet, redis
 
 def test_withdrawn_work_stops_and_frees_the_worker(fleet):
     endless = replace(echoes(1, pause=3600)[0], key="endless")
-    started = time.monotonic()
-    with closing(fleet.lanes.run(trial(), [*echoes(1), endless])) as results:
-        next(results)
-        time.sleep(0.3)  # lets the second instance start
+    with closing(fleet.lanes.run(replace(trial(), policy=PATIENT), [*echoes(1), endless])) as run:
+        next(run)
+        until(lambda: fleet.workers()[0].busy, "the worker to be seen in the endless instance")
+    until(lambda: not fleet.workers()[0].busy, "the worker to stop")
     assert_each_judged_once(fleet.lanes.run(trial(), echoes(2)), 2)
-    assert time.monotonic() - started < trial().policy.limits.wall_seconds  # so it was stopped
 
 
 def test_an_advert_from_another_release_is_ignored(fleet, redis):
