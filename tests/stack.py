@@ -6,7 +6,6 @@ The fixture `stack` evaluates. `idle_stack` has no lanes, so what it accepts sta
 import contextlib
 import json
 import secrets
-import time
 
 import httpx
 import pytest
@@ -69,15 +68,6 @@ def reach(n, **fields):
         "generator": "test@1",
         "patch": {"agent.params.reach": n},
     } | fields
-
-
-def until(condition, seconds=60):
-    """The first true value of `condition`."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
-    return value
 
 
 class Stack:

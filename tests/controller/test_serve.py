@@ -10,12 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from benchmarks.rig import until
 
 from commands import invoke, sandgate
 from sandgate.client import Client
 from sandgate.home import address_file
 from sandgate_sandbox.errors import PlatformFault
-from stack import reach, until, write_project
+from stack import reach, write_project
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def start(tmp_path, redis_url, monkeypatch):
             address_file().unlink(missing_ok=True)
         started.append(subprocess.Popen([sys.executable, "-m", "sandgate", command]))
         if command == "serve":
-            until(lambda: address_file().exists() or started[-1].poll() is not None, 120)
+            until(lambda: address_file().exists() or started[-1].poll() is not None, seconds=120)
         return started[-1]
 
     yield run

@@ -1,11 +1,12 @@
 import json
 
 import pytest
+from benchmarks.rig import until
 
 from sandgate.client import every
 from sandgate.errors import Forbidden, NotFound, TooLarge
 from sandgate_sandbox.errors import BadInput
-from stack import reach, until
+from stack import reach
 
 
 def test_posts_come_back_newest_first_and_reach_the_file(idle_stack):

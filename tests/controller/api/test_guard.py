@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from benchmarks.rig import until
 from fastapi.routing import iter_route_contexts
 
 from sandgate.api import guard
@@ -13,7 +14,7 @@ from sandgate.client import Client
 from sandgate.errors import Conflict, Unauthenticated
 from sandgate.store.tokens import ROLES
 from sandgate_sandbox.lanes import Lanes
-from stack import Stack, reach, until
+from stack import Stack, reach
 
 OPEN = {"/health/live", "/health/ready", "/openapi.json"}
 # What a route declares must stay within these, which are written apart from the routes.

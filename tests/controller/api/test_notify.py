@@ -1,11 +1,12 @@
 import json
 
 import pytest
+from benchmarks.rig import until
 
 from receivers import free_port, mail_receiver, mail_target, webhook_receiver, webhook_target
 from sandgate.errors import Forbidden
 from sandgate.service import stalls
-from stack import reach, until
+from stack import reach
 
 
 def test_events_reach_both_servers_though_the_controller_restarts_first(stack):

@@ -2,12 +2,13 @@ import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from benchmarks.rig import until
 
 from sandgate.client import Client
 from sandgate.errors import Forbidden, NotFound, Unauthenticated
 from sandgate.logs import JsonFormatter
 from sandgate_sandbox.errors import BadInput
-from stack import reach, until
+from stack import reach
 
 
 def works(stack, secret):

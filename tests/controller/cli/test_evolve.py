@@ -6,10 +6,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
+from benchmarks.rig import until
+
 from commands import sandgate
 from loops import add_project, loop_project
 from sandgate.project.starting import EXAMPLES
-from stack import until
 
 
 def environment(home):
@@ -48,7 +49,7 @@ def test_campaign_lifts_an_example_with_no_model_and_ends_the_same_after_a_kill(
         undisturbed = beside.submit(evolve, tmp_path / "calm", *words)
         with subprocess.Popen(command, env=environment(home), stdout=subprocess.DEVNULL) as first:
             try:
-                until(lambda: len(stored(home, "SELECT id FROM candidates")) > 3, 200)
+                until(lambda: len(stored(home, "SELECT id FROM candidates")) > 3, seconds=200)
             finally:
                 first.kill()
         resumed, calm = evolve(home, *words), undisturbed.result()

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from benchmarks.rig import until
 
 from queued import ready, serving
 from sandgate.console import review
@@ -11,7 +12,7 @@ from sandgate.store import backlog, candidates
 from sandgate_sandbox.audit.report import Audit, Control
 from sandgate_sandbox.policy import load_policy
 from sandgate_sandbox.queue.fleet import Fleet
-from stack import SKILL, Stack, reach, until, write_project
+from stack import SKILL, Stack, reach, write_project
 from visitor import Tags, Visitor, form, words
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

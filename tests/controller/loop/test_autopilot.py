@@ -4,13 +4,14 @@ import threading
 from datetime import datetime
 
 import pytest
+from benchmarks.rig import until
 
 from commands import invoke
 from loops import Scripted, add_project, logged, update_project
 from sandgate import BadInput
 from sandgate.errors import Conflict, Forbidden
 from sandgate.loop.autopilot import Autopilot
-from stack import reach, until
+from stack import reach
 
 EAGER = {"enabled": True, "interval_seconds": 0.001, "cooldown_seconds_after_failure": 0}
 

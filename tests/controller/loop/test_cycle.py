@@ -4,11 +4,12 @@ import threading
 from pathlib import Path
 
 import pytest
+from benchmarks.rig import until
 
 from loops import Scripted, add_project, logged, loop_project
 from sandgate import Candidate, Client, Goal, PlatformFault, improvement_cycle, run_cycle
 from sandgate.errors import Busy, Forbidden
-from stack import reach, until
+from stack import reach
 
 DOCS = Path(__file__).parents[3] / "docs" / "loop.md"
 

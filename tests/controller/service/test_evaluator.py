@@ -4,6 +4,7 @@ import sqlite3
 import threading
 
 import pytest
+from benchmarks.rig import until
 
 from sandgate import improvement_cycle
 from sandgate.errors import Forbidden
@@ -13,7 +14,7 @@ from sandgate_sandbox import lanes as scheduling
 from sandgate_sandbox.errors import BadInput, PlatformFault
 from sandgate_sandbox.lanes import Lanes
 from sandgate_sandbox.local import LocalLane
-from stack import SKILL, Stack, reach, until
+from stack import SKILL, Stack, reach
 
 SLEEPER = {
     "kind": "skill",

@@ -1,13 +1,14 @@
 """A queue too deep to mark stale in the write that outdates it."""
 
 import pytest
+from benchmarks.rig import until
 
 from sandgate.errors import Conflict
 from sandgate.project.definition import read_project
 from sandgate.service import Service, moves
 from sandgate.store import candidates
 from sandgate_sandbox.lanes import Lanes
-from stack import ADMIN, OPERATOR, reach, until, write_project
+from stack import ADMIN, OPERATOR, reach, write_project
 
 
 def test_a_promotion_writes_little_and_the_rest_goes_stale_after_a_restart(stack):
