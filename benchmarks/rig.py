@@ -1,6 +1,5 @@
 """Real processes that benchmarks and tests start, break and start again."""
 
-import ctypes
 import os
 import socket
 import subprocess
@@ -15,12 +14,12 @@ import docker
 import psutil
 import redis
 
+from sandgate.host import keeper
 from sandgate.host.processes import Daemon
 from sandgate_sandbox import engine
 from sandgate_sandbox.policy import load_policy
 
 T = TypeVar("T")
-PR_SET_CHILD_SUBREAPER = 36
 
 
 def until(condition: Callable[[], T | None], what: str = "a condition", seconds: float = 90) -> T:
@@ -122,27 +121,26 @@ class Engine:
     def stop(self) -> None:
         self._command("stop")
 
-    def process(self) -> psutil.Process:
-        daemon = Daemon("engine", self.folder / "engine.json", self.folder / "engine.log")
-        return until(daemon.process, "the engine to run")
+    def dockerd(self) -> psutil.Process:
+        return psutil.Process(int((self.folder / "dockerd.pid").read_text()))
 
     def client(self) -> docker.APIClient:
         return docker.APIClient(self.url)
 
-    def detached(self) -> set[psutil.Process]:
-        """What engines started and let go of, such as a container's shim. We adopt all of these."""
-        found = set()
-        for child in psutil.Process().children():
+    def strays(self) -> set[psutil.Process]:
+        """What was started for a container and still runs, or outlived an engine: we adopt that."""
+        own = Daemon("engine", self.folder / "engine.json", self.folder / "engine.log").process()
+        assert own
+        found = set(own.children()) - {self.dockerd()}
+        for child in set(psutil.Process().children()) - {own}:
             with suppress(psutil.NoSuchProcess, ProcessLookupError):
-                if (
-                    os.getsid(child.pid) != os.getsid(0)
-                    and not os.waitpid(child.pid, os.WNOHANG)[0]
-                ):
+                detached = os.getsid(child.pid) != os.getsid(0)
+                if detached and not os.waitpid(child.pid, os.WNOHANG)[0]:
                     found.add(child)
         return found
 
     def __enter__(self) -> Self:
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        keeper.adopt_orphans()
         self.start()
         try:
             with engine.connect() as source, self.client() as own:

@@ -54,7 +54,6 @@ def run(
             "requests_sent_again": stack.refusals,
             **({"drills": drills.run(stack)} if with_drills else {}),
             "left": stack.shut_down(),
-            "shims_forgotten_by_a_killed_engine": stack.end_abandoned(),
             "ledger": _check_record(stack, {brief.id: brief.state for brief in stored}),
         }
     stack.problems += [f"left {what}: {left}" for what, left in figures["left"].items() if left]

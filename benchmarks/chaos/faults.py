@@ -142,9 +142,7 @@ def engine_restarted(stack: Stack, draw: random.Random) -> None:
 
 
 def engine_killed(stack: Stack, draw: random.Random) -> None:
-    stack.engine.process().kill()
-    stack.engine.stop()
-    stack.abandoned |= stack.engine.detached()
+    stack.engine.dockerd().kill()
     stack.engine.start()
 
 

@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-import psutil
 from benchmarks.rig import Engine, Process, RedisServer, free_port, sandgate, start_worker, until
 
 from sandgate.client import Client
@@ -29,9 +28,7 @@ class Stack:
         self.disk = cleanup.enter_context(_small_disk(folder / "disk"))
         self.home = self.disk / "home"
         self.problems: list[str] = []
-        self.abandoned: set[psutil.Process] = set()  # the shims of an engine that was killed
         self.refusals = 0  # requests that met a platform fault, and were sent again
-        cleanup.callback(self.end_abandoned)
         self.redis_server = cleanup.enter_context(RedisServer(folder))
         url, port = self.redis_server.url, free_port()
         self.redis = cleanup.enter_context(channel.connect(url))
@@ -94,21 +91,11 @@ class Stack:
             until(lambda: not any(self._leftovers().values()), "nothing to be left", 20)
         return self._leftovers()
 
-    def end_abandoned(self) -> int:
-        """An engine killed while it starts a container can forget that container's shim."""
-        shims = self.abandoned & self.engine.detached()
-        for shim in shims:
-            for process in (*shim.children(recursive=True), shim):
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
-        return len(shims)
-
     def _leftovers(self) -> dict[str, list[str]]:
         with self.engine.client() as api:
             containers = [f"{c['Id']:.12} {c['State']}" for c in api.containers(all=True)]
             volumes = [volume["Name"] for volume in api.volumes()["Volumes"] or []]
-        strays = self.engine.detached() - {self.engine.process()} - self.abandoned
-        processes = [str(process) for process in strays]
+        processes = [str(process) for process in self.engine.strays()]
         lasting = [key.decode() for key in self.redis.keys("*") if self.redis.ttl(key) == -1]
         return {
             "containers": containers,

@@ -3,6 +3,7 @@ import socket
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 from sandgate.host import images, private_engine, processes, setup
@@ -65,6 +66,19 @@ def test_down_spares_an_engine_in_use_and_a_local_command_brings_it_back(
     # The engine still holds its end of that command's connections.
     assert command("down", SANDGATE_HOME=tmp_path) == (0, {"stopped": ["engine"]})
     assert not private_engine.daemon().process()
+
+
+def test_no_process_outlives_a_killed_engine(usual_engine, folder):
+    with setup.engine() as engine:
+        list(engine.load_image(usual_engine.get_image(images.DEFAULT)))
+        container = engine.create_container(images.DEFAULT, ["sleep", "600"], network_disabled=True)
+        engine.start(container)
+        sleeper = psutil.Process(engine.inspect_container(container)["State"]["Pid"])
+    shim = sleeper.parent()
+    psutil.Process(int((folder / "dockerd.pid").read_text())).kill()
+    assert processes.wait_for(lambda: not sleeper.is_running() and not shim.is_running(), 60)
+    with setup.engine() as engine:
+        assert engine.containers() == []
 
 
 def test_an_engine_that_the_user_named_is_not_replaced_by_ours(folder, monkeypatch):

@@ -16,7 +16,7 @@ from pathlib import Path
 import docker
 from docker.errors import DockerException
 
-from sandgate.host import processes, system
+from sandgate.host import keeper, processes, system
 from sandgate_sandbox.engine import private_folder
 from sandgate_sandbox.errors import BadInput, PlatformFault, SandgateError
 
@@ -118,8 +118,9 @@ def _answers() -> bool:
 def _start(owner: int) -> None:
     engine, configuration = daemon(), folder() / "daemon.json"
     configuration.write_text(json.dumps(_configuration(), indent=2))
+    processes.wait_for(lambda: not engine.process() or _answers(), 1)  # it may be on its way out
     if process := engine.process():
-        if not processes.wait_for(_answers, 1) and (folder() / "docker.sock").exists():
+        if not _answers() and (folder() / "docker.sock").exists():
             process.send_signal(signal.SIGHUP)  # reloads the runtimes
     else:
         # After a kill these may name other programs, which dockerd would wait for or signal.
@@ -130,7 +131,8 @@ def _start(owner: int) -> None:
         if Path("/sys/class/net/docker0").exists():
             command.append("--net")  # with no bridge, dockerd would delete another engine's
         command += ["dockerd", "--config-file", str(configuration)]
-        engine.start(command, {**os.environ, "PATH": system.search_path()})
+        kept = [sys.executable, "-B", "-P", keeper.__file__, *command]
+        engine.start(kept, {**os.environ, "PATH": system.search_path()})
     if not processes.wait_until(_answers, [engine], 120):
         raise engine.fault("does not answer")
     # The socket is as good as root, so only the user who asked for the engine gets it.
@@ -146,7 +148,7 @@ def _main(action: str, path: str, owner: str) -> None:
         if action == "start":
             _start(int(owner))
         else:
-            processes.stop([daemon()], grace_seconds=30)
+            processes.stop([daemon()], grace_seconds=keeper.GRACE_SECONDS + 10)
 
 
 if __name__ == "__main__":
