@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-from sandgate.project.reading import near_miss, read_jsonl
+from sandgate.project.reading import read_jsonl
 from sandgate_sandbox import traces
-from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.errors import BadInput, near_miss
 from sandgate_sandbox.lanes import Lanes
 from sandgate_sandbox.policy import Policy
 from sandgate_sandbox.work import Agent, Instance, Judge, Result, Trial

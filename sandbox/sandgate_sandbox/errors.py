@@ -1,5 +1,7 @@
 """Errors, grouped by whose fault they are. A candidate's failure is a result, never an error."""
 
+from collections.abc import Iterable
+
 
 class SandgateError(Exception):
     """An error whose message is meant for the user."""
@@ -19,3 +21,18 @@ class PlatformFault(SandgateError):
 
 class Cancelled(SandgateError):
     """The caller withdrew the work."""
+
+
+def nearest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The known name that `word` may be a slip for."""
+    import difflib  # every command imports this module, and few meet an error
+
+    lowered = {name.lower(): name for name in known}
+    near = difflib.get_close_matches(word[:100].lower().strip(), lowered, 1, likeness)
+    return lowered[near[0]] if near else None
+
+
+def near_miss(word: str, known: Iterable[str], likeness: float = 0.6) -> str:
+    """` (did you mean 'x'?)`, or nothing."""
+    near = nearest(word, known, likeness)
+    return f" (did you mean {near!r}?)" if near else ""

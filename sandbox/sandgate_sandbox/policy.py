@@ -1,6 +1,5 @@
 """A policy: the reviewed limits of a sandbox. What none can lift is in `controls`."""
 
-import difflib
 import hashlib
 import os
 import re
@@ -12,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from sandgate_sandbox import syscalls
-from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.errors import BadInput, near_miss, nearest
 
 BUILT_IN = Path(__file__).parent / "policies"
 Seconds = Annotated[float, Field(ge=0.01, le=86_400)]
@@ -89,8 +88,8 @@ def load_policy(name: str) -> Policy:
 def policy_file(name: str) -> Path:
     files = policy_files()
     if name not in files:
-        near = difflib.get_close_matches(name.lower(), files, 1)
-        hint = f"did you mean {near[0]!r}?" if near else f"there are {', '.join(files)}"
+        near = nearest(name, files)
+        hint = f"did you mean {near!r}?" if near else f"there are {', '.join(files)}"
         raise BadInput(f"no policy is named {name!r}; {hint}")
     return files[name]
 
@@ -131,7 +130,6 @@ def _checked(settings: dict[str, Any], source: str) -> Policy:
         for problem in error.errors():
             message = problem["msg"].removeprefix("Value error, ")
             if problem["type"] == "extra_forbidden":
-                near = difflib.get_close_matches(str(problem["loc"][-1]).lower(), known, 1)
-                message = "unknown key" + (f" (did you mean {near[0]!r}?)" if near else "")
+                message = "unknown key" + near_miss(str(problem["loc"][-1]), known)
             problems.append(f"{'.'.join(map(str, problem['loc']))}: {message}")
         raise BadInput(f"{source}: {'; '.join(problems)}") from None

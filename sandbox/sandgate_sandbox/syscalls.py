@@ -1,6 +1,6 @@
 """The system calls that a policy may list. All of them are in Docker's default profile too."""
 
-import difflib
+from sandgate_sandbox.errors import near_miss
 
 
 def _names(text: str) -> frozenset[str]:
@@ -69,6 +69,5 @@ def refusal(name: str) -> str:
     for reason, names in _REASONS.items():
         if name in names:
             return f"no policy can allow {name}: {reason}"
-    near = difflib.get_close_matches(name.lower().strip(), PERMITTED, 1, 0.8)
-    hint = f" (did you mean {near[0]!r}?)" if near else ""
+    hint = near_miss(name, PERMITTED, likeness=0.8)
     return f"{name!r} is not a system call that a policy can allow{hint}"

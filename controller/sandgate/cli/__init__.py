@@ -11,7 +11,7 @@ import sys
 import click
 
 from sandgate.text import visible
-from sandgate_sandbox.errors import SandgateError
+from sandgate_sandbox.errors import SandgateError, nearest
 
 # Section -> command -> ("module:attribute" under sandgate.cli, summary).
 COMMANDS = {
@@ -88,10 +88,8 @@ class _LazyGroup(click.Group):
             return super().resolve_command(ctx, args)
         if name == "help":
             return self.resolve_command(ctx, [*rest, "--help"])
-        import difflib
-
-        near = difflib.get_close_matches(name[:100].lower(), [*_TARGETS, *_MEANT], 1)
-        hint = f" Did you mean {_MEANT.get(near[0], near[0])!r}?" if near else ""
+        near = nearest(name, [*_TARGETS, *_MEANT])
+        hint = f" Did you mean {_MEANT.get(near, near)!r}?" if near else ""
         ctx.fail(f"No such command {name!r}.{hint}")
 
     def invoke(self, ctx: click.Context) -> object:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from sandgate.cli.forms import candidate_options, refuse_candidate_first
-from sandgate.cli.terminal import json_option, print_json, say, warn
+from sandgate.cli.terminal import FILE, json_option, print_json, say, warn
 from sandgate_sandbox.errors import BadInput
 
 if TYPE_CHECKING:
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from sandgate.project.forms import Forms
     from sandgate.project.state import Artifacts
     from sandgate.store.imported import Recording
-
-FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
 
 @click.command()

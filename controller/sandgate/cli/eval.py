@@ -8,10 +8,8 @@ from typing import IO
 
 import click
 
-from sandgate.cli.terminal import json_option, print_json, say, warn
+from sandgate.cli.terminal import FILE, json_option, print_json, say, warn
 from sandgate_sandbox.errors import BadInput
-
-FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
 
 def _ks(context: click.Context, option: click.Parameter, text: str) -> list[int]:

@@ -1,12 +1,11 @@
 """`sandgate image`."""
 
-import difflib
 from pathlib import Path
 
 import click
 
 from sandgate.cli.terminal import json_option, print_json, say
-from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.errors import BadInput, nearest
 
 
 @click.group()
@@ -48,8 +47,8 @@ def build(
         raise BadInput("--base goes with --requirements")
     elif unknown := [name for name in wanted if name not in images.BUILT_IN]:
         known = list(images.BUILT_IN.values())
-        near = difflib.get_close_matches(unknown[0].removeprefix("sandgate/").lower(), known, 1)
-        hint = f"did you mean {near[0]!r}?" if near else f"give -r FILE, or {', '.join(known)}"
+        near = nearest(unknown[0].removeprefix("sandgate/"), known)
+        hint = f"did you mean {near!r}?" if near else f"give -r FILE, or {', '.join(known)}"
         raise BadInput(f"no built-in image is named {unknown[0]!r}; {hint}")
     with engine() as found:
         built = {

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from sandgate.client import Client
 from sandgate.project.candidate import Candidate
-from sandgate.project.reading import near_miss
 from sandgate.views.candidates import CandidateSummary
 from sandgate.views.evidence import InstanceResult, TrainScore
-from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.errors import BadInput, near_miss
 
 PROMPT = "agent.prompts."
 

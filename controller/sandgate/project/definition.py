@@ -11,13 +11,13 @@ from sandgate.project.agent import AgentConfig
 from sandgate.project.benchmark import Benchmark, build_benchmark, suite_patterns, too_small
 from sandgate.project.files import check_bundle, read_files, under, walk
 from sandgate.project.instances import question
-from sandgate.project.reading import MIB, near_miss, parse_jsonl, read_bytes
+from sandgate.project.reading import MIB, parse_jsonl, read_bytes
 from sandgate.project.settings import SETTINGS_FILE, Settings, parse_settings
 from sandgate.project.state import AgentState, module_of
 from sandgate.rules.approval import critical_hits
 from sandgate.rules.patches import leaves
 from sandgate.rules.scope import ALWAYS_PROTECTED, STRAY, matching, overlaps
-from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.errors import BadInput, near_miss
 from sandgate_sandbox.policy import Policy, load_policy
 from sandgate_sandbox.work import Bundle, Trial
 

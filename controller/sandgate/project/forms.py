@@ -1,6 +1,5 @@
 """The ways to write a candidate: JSON, an edited folder or file, a diff, or `--set PATH=VALUE`."""
 
-import difflib
 import hashlib
 import posixpath
 import re
@@ -17,7 +16,6 @@ from sandgate.project.git_diff import AlreadyApplied, apply_diff
 from sandgate.project.reading import (
     MAX_PROBLEMS,
     decode,
-    near_miss,
     parse_json,
     read_bytes,
     read_input,
@@ -26,7 +24,7 @@ from sandgate.project.reading import (
 from sandgate.project.settings import SETTINGS_FILE
 from sandgate.project.state import ARTIFACT_FOLDER, AgentState
 from sandgate.rules.patches import leaves, patch_between, value_at
-from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.errors import BadInput, near_miss, nearest
 from sandgate_sandbox.work import Bundle
 
 _MAX_SOURCE_BYTES = 2 * MAX_CANDIDATE_BYTES  # escapes and context take room
@@ -142,9 +140,9 @@ def unknown_settings(config: Mapping[str, Any], candidates: Sequence[Candidate])
     found = []
     for path, _ in (leaf for each in candidates if not each.files for leaf in leaves(each.patch)):
         if value_at(tables, path) is None:
-            near = difflib.get_close_matches(path.rpartition(".")[2][:100], by_last_part, 1)
+            near = nearest(path.rpartition(".")[2], by_last_part)
             if near and not path.startswith(_OTHER_TABLES):
-                found.append(f"{path} is new to the agent (did you mean {by_last_part[near[0]]}?)")
+                found.append(f"{path} is new to the agent (did you mean {by_last_part[near]}?)")
     return found[:MAX_PROBLEMS]
 
 

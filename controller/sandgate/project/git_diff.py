@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from posixpath import basename
 
 from sandgate.project.diffs import split_lines
-from sandgate.project.reading import near_miss
-from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.errors import BadInput, near_miss
 
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _NOT_TEXT = re.compile(r"GIT binary patch|Binary files |(new file mode|index \S+) 1[26]0000")

@@ -11,9 +11,9 @@ from typing import Annotated, Any, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from sandgate.project.agent import Function
-from sandgate.project.reading import Strict, near_miss, parse_jsonl, validated
+from sandgate.project.reading import Strict, parse_jsonl, validated
 from sandgate.project.settings import MAX_INSTANCES, BenchmarkSettings, Seeds
-from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.errors import BadInput, near_miss
 from sandgate_sandbox.guest import codec
 from sandgate_sandbox.work import Instance, Split
 

@@ -3,7 +3,6 @@
 Every refusal is a `BadInput` that names the file and the line or key.
 """
 
-import difflib
 import gzip
 import io
 import json
@@ -13,13 +12,13 @@ import sys
 import tomllib
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
-from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.errors import BadInput, near_miss
 
 MIB = 1 << 20
 MAX_LINE_BYTES = 32 * MIB
@@ -27,13 +26,6 @@ MAX_DEPTH = 64
 MAX_PROBLEMS = 10
 
 Model = TypeVar("Model", bound=BaseModel)
-
-
-def near_miss(word: str, known: Iterable[str]) -> str:
-    """` (did you mean 'x'?)`, or nothing."""
-    lowered = {name.lower(): name for name in known}
-    near = difflib.get_close_matches(word[:100].lower().strip(), lowered, 1)
-    return f" (did you mean {lowered[near[0]]!r}?)" if near else ""
 
 
 class Strict(BaseModel):

@@ -9,9 +9,9 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from sandgate.project.agent import AgentConfig
 from sandgate.project.candidate import KINDS, Kind
-from sandgate.project.reading import Strict, near_miss, parse_toml, shaped, validated
+from sandgate.project.reading import Strict, parse_toml, shaped, validated
 from sandgate.rules.patches import check_keys, leaves, value_at
-from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.errors import BadInput, near_miss
 from sandgate_sandbox.work import Split
 
 SETTINGS_FILE = "sandgate.toml"

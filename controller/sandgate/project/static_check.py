@@ -15,7 +15,7 @@ from sandgate.project.agent import AgentConfig
 from sandgate.project.candidate import TABLES, Candidate
 from sandgate.project.definition import Project
 from sandgate.project.files import check_bundle
-from sandgate.project.reading import near_miss, validated
+from sandgate.project.reading import validated
 from sandgate.project.state import (
     AgentState,
     Artifacts,
@@ -27,7 +27,7 @@ from sandgate.project.state import (
 from sandgate.project.syntax import syntax_problems
 from sandgate.rules.patches import flatten, leaves, value_at
 from sandgate.rules.scope import check_protected_scope
-from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.errors import BadInput, near_miss
 
 MAX_REASONS = 20
 _NUMBER = re.compile(r"-?\d+(\.\d*)?(e[-+]?\d+)?")

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from sandgate.errors import Conflict, NotFound
 from sandgate.pipeline.meter import OverBudget
 from sandgate.project.candidate import Candidate
-from sandgate.project.reading import near_miss
 from sandgate.project.state import apply
 from sandgate.project.static_check import static_check
 from sandgate.service import access
@@ -14,6 +13,7 @@ from sandgate.service.slots import Slots
 from sandgate.store import projects
 from sandgate.store.tokens import Identity
 from sandgate.views.evidence import InstanceResult, TrainScore
+from sandgate_sandbox.errors import near_miss
 
 
 class Scoring:

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sandgate.project.definition import Project
-from sandgate.project.reading import near_miss
 from sandgate.project.state import AgentState, module_of
 from sandgate.rules.approval import critical_hits
 from sandgate.rules.backlog import WHOLE_AGENT
 from sandgate.rules.patches import leaves, value_at
 from sandgate.rules.scope import ALWAYS_PROTECTED, check_protected_scope
 from sandgate.store.backlog import Item
-from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.errors import BadInput, near_miss
 
 
 def component(project: Project, active: AgentState, target: str) -> str:
