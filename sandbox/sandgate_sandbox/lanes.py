@@ -124,12 +124,17 @@ class Lanes:
 
     def image_id(self, policy: Policy, cancel: threading.Event | None = None) -> str:
         """The image that work under this policy runs on. Waits for a lane that holds the policy."""
-        with self._changed:
-            while not (lanes := [s.lane for s in self._seats if s.lane.holds(policy)]):
-                if cancel and cancel.is_set():
-                    raise Cancelled("the work was cancelled")
+        while not (image := self.present_image(policy)):
+            if cancel and cancel.is_set():
+                raise Cancelled("the work was cancelled")
+            with self._changed:
                 self._changed.wait(0.25)
-        return lanes[0].image_id(policy)
+        return image
+
+    def present_image(self, policy: Policy) -> str | None:
+        """As `image_id`, but None at once if no lane holds the policy."""
+        lanes = (seat.lane for seat in list(self._seats) if seat.lane.holds(policy))
+        return next((lane.image_id(policy) for lane in lanes), None)
 
     def run(
         self,

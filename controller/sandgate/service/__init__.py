@@ -81,6 +81,7 @@ class Service:
 
     def __enter__(self) -> Self:
         """Threads stop in the reverse of the order in which they start here."""
+        self.projects.follow_policies()
         self.context.publisher.try_catch_up()
         self.monitoring.start()
         self._cleanup.callback(self.monitoring.stop)

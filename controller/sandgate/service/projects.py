@@ -6,6 +6,7 @@ from collections import Counter
 
 from sandgate.errors import Conflict
 from sandgate.project.definition import Project
+from sandgate.project.settings import SETTINGS_FILE, parse_settings
 from sandgate.service import access, moves
 from sandgate.service.context import Context
 from sandgate.store import blobs, candidates, ids, ledger, projects, versions
@@ -14,7 +15,10 @@ from sandgate.store.projects import Head
 from sandgate.store.tokens import Identity
 from sandgate.views.projects import Artifact, ProjectDetail, ProjectSummary
 from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.policy import Policy, load_policy
 from sandgate_sandbox.work import Bundle
+
+POLICY = "sandgate.policy"
 
 
 class Projects:
@@ -62,14 +66,8 @@ class Projects:
                         f"the active version does not fit the new settings ({error}); "
                         "--replace-agent makes the folder's agent active"
                     ) from None
-            if new.digest != old.digest:
-                head = projects.add_revision(tx, head.name, files)
-                details = {"revision": head.revision, "digest": new.digest, "policy": policy.digest}
-                paths = old.files.files.keys() | files.files.keys()
-                changed = sorted(p for p in paths if old.files.files.get(p) != files.files.get(p))
-                details["changed"] = changed[:100]
-                ledger.append(tx, context.signer, "project_update", head.name, caller.name, details)
-                moves.outdate(context, tx, head.name)
+            if new.digest != old.digest or policy.digest != _recorded_policy(tx, head):
+                head = self._revise(tx, caller.name, head, files, policy)
             if replace_agent and new.base.digest != active.digest:
                 self._install_base(tx, caller, head, new)
         detail = self.get(caller, name)
@@ -79,6 +77,20 @@ class Projects:
                 "as a candidate, or update with --replace-agent to skip the gate"
             )
         return detail
+
+    def follow_policies(self) -> None:
+        """Make a new revision of each project whose policy is no longer the one on record."""
+        with self._context.db.read() as tx:
+            changed = {
+                head: policy
+                for head in projects.heads(tx)
+                if (policy := _held_policy(tx, head))
+                and policy.digest != _recorded_policy(tx, head)
+            }
+        for head, policy in changed.items():
+            with self._context.db.write() as tx:
+                files = projects.files(tx, head.name, head.revision)
+                self._revise(tx, POLICY, head, files, policy)
 
     def all(self, caller: Identity) -> list[ProjectSummary]:
         with self._context.db.read() as tx:
@@ -114,6 +126,18 @@ class Projects:
             blobs.put_artifact(tx, data, caller.name)
         return Artifact(digest=actual, size=len(data))
 
+    def _revise(
+        self, tx: sqlite3.Connection, actor: str, head: Head, files: Bundle, policy: Policy
+    ) -> Head:
+        old, new = projects.files(tx, head.name, head.revision).files, files.files
+        changed = sorted(path for path in old.keys() | new.keys() if old.get(path) != new.get(path))
+        head = projects.add_revision(tx, head.name, files)
+        details = {"revision": head.revision, "digest": files.digest, "policy": policy.digest}
+        details["changed"] = changed[:100]
+        ledger.append(tx, self._context.signer, "project_update", head.name, actor, details)
+        moves.outdate(self._context, tx, head.name)
+        return head
+
     def _install_base(
         self, tx: sqlite3.Connection, caller: Identity, head: Head, project: Project
     ) -> None:
@@ -134,6 +158,20 @@ class Projects:
         context, base = self._context, project.base
         moves.register(context, tx, caller.name, version, base, digest=base.digest, rationale=why)
         moves.activate(context, tx, head.name, version.id, "promote", caller.name, why)
+
+
+def _held_policy(tx: sqlite3.Connection, head: Head) -> Policy | None:
+    """From the settings alone, since reading every project's cases would slow the start."""
+    try:
+        settings = projects.files(tx, head.name, head.revision, only=SETTINGS_FILE)
+        return load_policy(parse_settings(settings.files[SETTINGS_FILE]).policy_name)
+    except BadInput:  # its next candidate is set aside with this cause
+        return None
+
+
+def _recorded_policy(tx: sqlite3.Connection, head: Head) -> object:
+    event = "project_add" if head.revision == 1 else "project_update"
+    return ledger.page(tx, project=head.name, event=event, limit=1)[0].details["policy"]
 
 
 def _check_update(old: Project, new: Project) -> None:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sandgate.errors import Busy, Conflict, NotFound
 from sandgate.pipeline.report import Report
@@ -32,6 +32,7 @@ class _Arrival:
     candidate: Candidate  # with its parent named
     reasons: list[str]  # from the static check
     contents: list[str]  # under which an earlier record answers for it; the first is its own
+    void: frozenset[str] = frozenset()  # records that no longer do
 
 
 class Submissions:
@@ -83,11 +84,23 @@ class Submissions:
         while True:
             head = self._head(old.project)
             arrival = self._inspect(head, self._rebased(head, old))
+            if caller.role in access.OPERATORS and old.state == "rejected":
+                arrival = replace(arrival, void=self._on_another_image(head, arrival))
             with self._context.db.write() as tx:
                 if projects.get(tx, old.project) == head:
                     return self._accept(
                         tx, caller, head, [arrival], old.submitter, old.cycle_id, old.id
                     )
+
+    def _on_another_image(self, head: Head, arrival: _Arrival) -> frozenset[str]:
+        """The rejections of this content that were measured on an image since replaced."""
+        context = self._context
+        image = context.lanes.present_image(context.project(head.name, head.revision).policy)
+        with context.db.read() as tx:
+            same = candidates.where(tx, content=arrival.contents[0])
+        reports = {each.id: context.report(each.id) for each in same if each.state == "rejected"}
+        receipts = {name: report.receipt for name, report in reports.items() if report}
+        return frozenset(name for name, r in receipts.items() if r and image not in (None, r.image))
 
     def _head(self, project: str) -> Head:
         with self._context.db.read() as tx:
@@ -210,9 +223,8 @@ class Submissions:
 def _earlier(tx: sqlite3.Connection, arrival: _Arrival, by_request: bool) -> Record | None:
     for content in reversed(arrival.contents):
         for record in candidates.where(tx, content=content):
-            if lifecycle.answers_resubmission(
-                record.state, by_operator_request=by_request
-            ) and not _traces_changed(tx, record):
+            answers = lifecycle.answers_resubmission(record.state, by_operator_request=by_request)
+            if answers and record.id not in arrival.void and not _traces_changed(tx, record):
                 return record
     return None
 

@@ -53,11 +53,12 @@ def add_revision(tx: sqlite3.Connection, name: str, files: Bundle) -> Head:
     return head
 
 
-def files(tx: sqlite3.Connection, name: str, revision: int) -> Bundle:
+def files(tx: sqlite3.Connection, name: str, revision: int, only: str | None = None) -> Bundle:
     (digests,) = tx.execute(
         "SELECT files FROM project_revisions WHERE name = ? AND revision = ?", (name, revision)
     ).fetchone()
-    return blobs.get_bundle(tx, json.loads(digests))
+    by_path = json.loads(digests)
+    return blobs.get_bundle(tx, {only: by_path[only]} if only else by_path)
 
 
 def revision_at(tx: sqlite3.Connection, name: str, time: str | None) -> tuple[int, str]:

@@ -3,9 +3,11 @@ import pytest
 from sandgate.errors import Conflict, NotFound
 from sandgate.project.state import AgentState
 from sandgate.store import ledger
+from sandgate_sandbox.engine import connect
 from sandgate_sandbox.errors import BadInput
+from sandgate_sandbox.policy import load_policy
 from sandgate_sandbox.work import Bundle
-from stack import SKILL, reach, write_project
+from stack import SKILL, Stack, reach, write_project
 
 
 def test_adding_twice_changes_nothing_and_never_replaces_a_project(idle_stack, tmp_path):
@@ -37,6 +39,62 @@ def test_an_update_is_on_record_and_outdates_the_evidence(shared_stack, own_proj
     assert (entry.actor, entry.details["changed"]) == ("admin", ["cases.jsonl"])
     [again] = client.reevaluate(waiting.id).candidates
     assert client.wait(again.id).state == "rejected"  # four cases are too few to pass
+
+
+@pytest.fixture
+def own_policy(tmp_path, monkeypatch):
+    monkeypatch.setenv("SANDGATE_POLICIES", str(tmp_path))
+    path = tmp_path / "own.toml"
+    path.write_text('extends = "default"\n')
+    return path
+
+
+@pytest.mark.parametrize("actor", ["sandgate.policy", "admin"])
+def test_a_changed_policy_is_on_record_and_outdates_the_evidence(
+    tmp_path, lanes, own_policy, actor
+):
+    with Stack(tmp_path / "home", lanes) as stack:
+        stack.add_project(evolution='policy = "own"')
+        waiting = stack.gate(reach(8))
+        own_policy.write_text('extends = "default"  # only a comment\n')
+        stack.restart()
+        assert stack.client.status(waiting.id).state == "waiting"
+
+        own_policy.write_text('extends = "default"\nlimits.memory_mib = 256\n')
+        if actor == "admin":
+            stack.client.update_project(tmp_path / "project doubler")
+        stack.restart()
+        stack.restart()
+        assert stack.client.status(waiting.id).state == "stale"
+        [entry] = stack.client.ledger(event="project_update").items
+        assert (entry.actor, entry.details["policy"]) == (actor, load_policy("own").digest)
+        again = stack.gate(reach(8))
+        assert stack.client.review(again.id).report.receipt.policy == entry.details["policy"]
+
+
+def test_only_an_operator_gets_a_rejection_measured_again_and_only_on_a_new_image(
+    tmp_path, lanes, own_policy, numeric_image
+):
+    own_policy.write_text('extends = "default"\nimage = "sandgate-test/own"\n')
+    files = {"skill.py": "import numpy\ndef double(x): return 2 * x"}
+    candidate = {"kind": "skill", "generator": "test@1", "files": files}
+    with Stack(tmp_path / "home", lanes) as stack, connect() as engine:
+        engine.tag("sandgate/default", "sandgate-test/own")
+        try:
+            stack.add_project(evolution='policy = "own"', cases=8)
+            first = stack.gate(candidate)
+            generator, operator = stack.client_as("generator"), stack.client_as("operator")
+            assert first.state == "rejected"
+            assert operator.reevaluate(first.id).repeated == [first.id]
+
+            engine.tag(numeric_image, "sandgate-test/own")
+            assert generator.submit("doubler", candidate).repeated == [first.id]
+            assert generator.reevaluate(first.id).repeated == [first.id]
+            [again] = operator.reevaluate(first.id).candidates
+            assert operator.wait(again.id).state == "waiting"
+            assert operator.reevaluate(first.id).repeated == [again.id]
+        finally:
+            engine.remove_image("sandgate-test/own")
 
 
 def test_an_update_replaces_the_active_agent_only_when_told_to(idle_stack, tmp_path):
