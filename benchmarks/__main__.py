@@ -16,6 +16,7 @@ SECTIONS = {
         stack.latency,
         stack.candidates,
         stack.admission,
+        stack.resume,
         stack.idle,
         features.features,
         features.policies,

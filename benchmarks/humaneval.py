@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import stack
 from benchmarks.rig import sandgate
-from benchmarks.timing import LANES, PROBLEMS, command, jsonl, sample, samples, spread
+from benchmarks.timing import LANES, PROBLEMS, command, jsonl, peak_mb, sample, samples, spread
 from human_eval.data import HUMAN_EVAL
 
 from sandgate.host import private_engine
@@ -36,14 +36,18 @@ def _install_peers(folder):
     return python
 
 
+def _eval_command(folder):
+    options = ["--problems", HUMAN_EVAL, "--lanes", str(LANES), "--json"]
+    return sandgate("eval", str(folder / "samples.jsonl"), *options)
+
+
 def _eval(folder, rows):
-    """Seconds and peak memory of the whole command, on samples that must all pass."""
+    """Seconds of the whole command, on samples that must all pass."""
     with (folder / "samples.jsonl").open("w") as file:
         count = sum(bool(file.write(jsonl([row]))) for row in rows)
-    options = ["--problems", HUMAN_EVAL, "--lanes", str(LANES), "--json"]
-    took, output, memory = command(sandgate("eval", str(folder / "samples.jsonl"), *options))
+    took, output = command(_eval_command(folder))
     assert json.loads(output)["passed"] == count
-    return took, memory
+    return took
 
 
 def peers(rounds):
@@ -55,7 +59,7 @@ def peers(rounds):
         folder = Path(name)
         python, file = _install_peers(folder / "peers"), folder / "samples.jsonl"
         for _ in range(rounds):
-            rates["sandgate_eval"].append(SAMPLES / _eval(folder, samples(SAMPLES))[0])
+            rates["sandgate_eval"].append(SAMPLES / _eval(folder, samples(SAMPLES)))
             rates["sandgate_queue"].append(stack.humaneval_rate(SAMPLES))
 
             file.write_text(jsonl(samples(SAMPLES)))
@@ -80,6 +84,6 @@ def growth(rounds):
     with tempfile.TemporaryDirectory() as folder:
         for count in (164, 1640, 16400):
             runs = [_eval(Path(folder), map(sample, [short] * count)) for _ in range(rounds)]
-            took, memory = zip(*runs, strict=True)
-            figures[count] = {"seconds": spread(took), "peak_mb": spread(memory)}
+            memory = round(peak_mb(_eval_command(Path(folder))))
+            figures[count] = {"seconds": spread(runs), "peak_mb": memory}
     return figures

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from unittest import mock
 import docker
 import psutil
 from benchmarks.peers import in_fresh_container
-from benchmarks.rig import sandgate
+from benchmarks.rig import Process, sandgate
 from benchmarks.timing import LANES, PROBLEMS, command, jsonl, sample, seconds, spread, write
 
 from sandgate.client import Client
@@ -88,6 +89,23 @@ def admission(rounds):
         (humaneval_rate(1640), humaneval_rate(1640, max_cpu_before_sia=100)) for _ in range(rounds)
     ]
     return {"ratio": spread([default / off for default, off in pairs])}
+
+
+def resume(rounds):
+    """Seconds from the end of other programs that fill every core to a waiting script's result."""
+    took = []
+    with running() as (client, folder), ThreadPoolExecutor(1) as pool:
+        for _ in range(3 * rounds):
+            with contextlib.ExitStack() as load:
+                for number in range(psutil.cpu_count()):
+                    loop = [sys.executable, "-Sc", "while True: pass"]
+                    load.enter_context(Process(loop, folder / f"loop-{number}.log"))
+                time.sleep(3)
+                script = pool.submit(client.run, "")
+                time.sleep(4 + len(took) % 5 / 10)  # ends at each phase of a worker's looks
+                assert not script.done()
+            took.append(seconds(script.result))
+    return {"seconds": spread(took)}
 
 
 def _paused(function, *args):

@@ -2,12 +2,12 @@
 
 import itertools
 import json
-import os
 import statistics
 import subprocess
 import time
 from pathlib import Path
 
+import psutil
 from human_eval.data import read_problems
 
 LANES = 2
@@ -43,14 +43,22 @@ def seconds(function, *args, **kwargs):
 
 
 def command(arguments, expect=0):
-    """Run a command to its end. Return its seconds, output, and peak MB (never below our own)."""
+    """Run a command to its end. Return its seconds and output."""
     started = time.perf_counter()
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
-    assert child.returncode == expect, (arguments, child.returncode, output)
-    return time.perf_counter() - started, output, usage.ru_maxrss / 1024
+    done = subprocess.run(arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    assert done.returncode == expect, (arguments, done.returncode, done.stdout)
+    return time.perf_counter() - started, done.stdout
+
+
+def peak_mb(arguments):
+    """Sampled, since the peak that the kernel reports at exit includes the parent's size."""
+    peak = 0
+    with psutil.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+        while child.poll() is None:
+            peak = max(peak, child.memory_info().rss)
+            time.sleep(0.02)
+        assert child.wait() == 0, arguments
+    return peak / 1e6
 
 
 def spread(values):
