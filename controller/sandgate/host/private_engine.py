@@ -16,7 +16,7 @@ from pathlib import Path
 import docker
 from docker.errors import DockerException
 
-from sandgate.host import keeper, processes, system
+from sandgate.host import cgroup, keeper, processes, system
 from sandgate_sandbox.engine import private_folder
 from sandgate_sandbox.errors import BadInput, PlatformFault, SandgateError
 
@@ -126,6 +126,7 @@ def _start(owner: int) -> None:
         # After a kill these may name other programs, which dockerd would wait for or signal.
         for stale in ("dockerd.pid", "docker.sock", "exec/containerd/containerd.pid"):
             (folder() / stale).unlink(missing_ok=True)
+        cgroup.leave_root()
         # In a mount namespace of its own, its mounts go when it goes, even if it is killed.
         command = ["unshare", "--mount", "--propagation", "slave"]
         if Path("/sys/class/net/docker0").exists():
