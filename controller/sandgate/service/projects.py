@@ -67,7 +67,7 @@ class Projects:
                         "--replace-agent makes the folder's agent active"
                     ) from None
             if new.digest != old.digest or policy.digest != _recorded_policy(tx, head):
-                head = self._revise(tx, caller.name, head, files, policy)
+                head = self._revise(tx, caller.name, head, old.files, files, policy)
             if replace_agent and new.base.digest != active.digest:
                 self._install_base(tx, caller, head, new)
         detail = self.get(caller, name)
@@ -90,7 +90,7 @@ class Projects:
         for head, policy in changed.items():
             with self._context.db.write() as tx:
                 files = projects.files(tx, head.name, head.revision)
-                self._revise(tx, POLICY, head, files, policy)
+                self._revise(tx, POLICY, head, files, files, policy)
 
     def all(self, caller: Identity) -> list[ProjectSummary]:
         with self._context.db.read() as tx:
@@ -127,12 +127,18 @@ class Projects:
         return Artifact(digest=actual, size=len(data))
 
     def _revise(
-        self, tx: sqlite3.Connection, actor: str, head: Head, files: Bundle, policy: Policy
+        self,
+        tx: sqlite3.Connection,
+        actor: str,
+        head: Head,
+        old: Bundle,
+        new: Bundle,
+        policy: Policy,
     ) -> Head:
-        old, new = projects.files(tx, head.name, head.revision).files, files.files
-        changed = sorted(path for path in old.keys() | new.keys() if old.get(path) != new.get(path))
-        head = projects.add_revision(tx, head.name, files)
-        details = {"revision": head.revision, "digest": files.digest, "policy": policy.digest}
+        paths = old.files.keys() | new.files.keys()
+        changed = sorted(path for path in paths if old.files.get(path) != new.files.get(path))
+        head = projects.add_revision(tx, head.name, new)
+        details = {"revision": head.revision, "digest": new.digest, "policy": policy.digest}
         details["changed"] = changed[:100]
         ledger.append(tx, self._context.signer, "project_update", head.name, actor, details)
         moves.outdate(self._context, tx, head.name)
