@@ -31,6 +31,14 @@ def until(condition: Callable[[], T | None], what: str = "a condition", seconds:
     return value
 
 
+def judge_if_busy(api: docker.APIClient, container: str) -> str | None:
+    """For a candidate's container in an instance, its judge's id. At rest it has one process."""
+    borrowed = api.inspect_container(container)["HostConfig"]["VolumesFrom"]
+    if borrowed and len(api.top(container)["Processes"] or []) > 1:
+        return borrowed[0].removesuffix(":ro")
+    return None
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])

@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks.chaos import workload
 from benchmarks.chaos.stack import PATIENCE_SECONDS, WORKERS, Stack
-from benchmarks.rig import until
+from benchmarks.rig import judge_if_busy, until
 from rq.exceptions import NoSuchJobError
 from rq.job import Job
 from rq.serializers import JSONSerializer
@@ -72,13 +72,8 @@ def _kill_then_cancel(stack: Stack) -> tuple[float, float]:
     with stack.engine.client() as api:
 
         def in_an_instance() -> bool:
-            """At rest, a candidate's container (it borrows a volume) has one process."""
             try:
-                return any(
-                    api.inspect_container(each["Id"])["HostConfig"]["VolumesFrom"]
-                    and len(api.top(each["Id"])["Processes"] or []) > 1
-                    for each in api.containers(quiet=True)
-                )
+                return any(judge_if_busy(api, each["Id"]) for each in api.containers(quiet=True))
             except OSError:  # one went while we looked
                 return True
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from benchmarks.rig import until
+from benchmarks.rig import judge_if_busy, until
 from docker.errors import APIError
 
 from sandgate_sandbox import controls, engine
@@ -39,9 +39,8 @@ def busy(api, label, but=()):
     def find():
         for container in owned(api, label) - set(but):
             with suppress(APIError):
-                judge = api.inspect_container(container)["HostConfig"]["VolumesFrom"]
-                if judge and len(api.top(container)["Processes"]) > 1:
-                    return {"judge": judge[0].removesuffix(":ro"), "candidate": container}
+                if judge := judge_if_busy(api, container):
+                    return {"judge": judge, "candidate": container}
 
     return until(find)
 
